@@ -1,0 +1,1 @@
+"""Calibration: the problem, the methods that solve it, and its intervals and verdicts."""

@@ -1,0 +1,19 @@
+"""The one exception for mistakes that a user can mend."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Bad input. The message names the file, the place and the mend; the command line prints it alone."""
+
+
+def require_known(kind: str, names: Iterable[str], choices: Iterable[str], where: str = "") -> None:
+    """Refuse the first of `names` that is not among `choices`, suggesting the nearest."""
+    choices = list(choices)
+    for name in names:
+        if name not in choices:
+            nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
+            hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+            place = f"{where}: " if where else ""
+            raise InputError(f"{place}unknown {kind} '{name}'.{hint} Choose from: {', '.join(choices)}.")

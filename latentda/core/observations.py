@@ -1,0 +1,81 @@
+"""Measurements to calibrate against. Each case is a calibration problem of its own."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from latentda.core.errors import InputError
+
+NoiseStd = float | Mapping[str, float] | None
+"""A standard deviation in the field's units: one for all fields, one per field, or None to estimate it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    """What was measured in one case, a row per place and time.
+
+    Cases with the same sensors may share their `times` and `positions` arrays.
+    """
+
+    case: str
+    times: np.ndarray | None
+    """(row,), or None for steady data."""
+    positions: np.ndarray
+    """(row, axis), in the order x, y, z."""
+    values: np.ndarray
+    """(row, field), NaN where a field was not measured."""
+    noise_std: np.ndarray | None = None
+    """(row, field): each value's own uncertainty, NaN where the observations' `noise_std` applies."""
+    sensors: np.ndarray | None = None
+    """(row,): the user's name for the sensor, where the source gives one."""
+    lines: np.ndarray | None = None
+    """(row,): the line in the source file, for messages."""
+
+
+@dataclass(frozen=True)
+class NoiseCorrelation:
+    """Noise within a field is correlated as exp(-distance / length - lag / duration). Zero means not at all."""
+
+    length: float = 0.0
+    duration: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """Readings of some fields in one or more cases.
+
+    `fields` are as the source spells them. Calibration matches them to the model's without regard to letter
+    case, and ignores those that the model lacks, such as a logger's battery voltage.
+    """
+
+    fields: tuple[str, ...]
+    readings: tuple[Readings, ...]
+    noise_std: NoiseStd = None
+    correlation: NoiseCorrelation = NoiseCorrelation()
+    unreadable: Mapping[str, str] = field(default_factory=dict)
+    """Columns that hold text, each with the message to raise should the model have a field of that name."""
+    source: str = "the observations"
+
+    def __post_init__(self) -> None:
+        check_noise_std(self.noise_std)
+        if min(self.correlation.length, self.correlation.duration) < 0:
+            raise InputError("The noise's correlation length and duration must not be negative.")
+
+    @property
+    def cases(self) -> tuple[str, ...]:
+        return tuple(readings.case for readings in self.readings)
+
+    def __repr__(self) -> str:
+        count = sum(int(np.isfinite(readings.values).sum()) for readings in self.readings)
+        return f"Observations({count} values of {', '.join(self.fields)} in {len(self.readings)} cases)"
+
+
+def check_noise_std(noise_std: NoiseStd) -> None:
+    if noise_std is None:
+        return
+    for value in noise_std.values() if isinstance(noise_std, Mapping) else [noise_std]:
+        if not (isinstance(value, int | float | np.number) and 0 <= value < np.inf):
+            raise InputError(
+                f"noise_std is {value!r}: give a standard deviation of zero or more, in the field's units."
+            )

@@ -1,0 +1,94 @@
+"""Simulation runs: the fields of each case over time, and the parameters that produced them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from latentda.core.domain import Domain, Grid
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshots:
+    """Runs of one simulator on one domain. Runs are read one at a time, so they need not fit in memory."""
+
+    cases: tuple[str, ...]
+    fields: tuple[str, ...]
+    domain: Domain
+    parameters: Mapping[str, np.ndarray]
+    """Each parameter's value in each case. One that never varies is kept; the model treats it as fixed."""
+    times: tuple[np.ndarray, ...] | None
+    """Each case's ascending times, or None for steady data."""
+    read_run: Callable[[int], np.ndarray]
+    """The case at an index as float32 (time, field, point), NaN in solid cells. Steady runs have one time."""
+    units: Mapping[str, str] = field(default_factory=dict)
+    """By name of field, parameter, axis or `time`, where known."""
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """Cases of the source that are not among `cases`, each with the reason."""
+    source: str = "the snapshots"
+
+    def __len__(self) -> int:
+        return len(self.cases)
+
+    def __repr__(self) -> str:
+        return (
+            f"Snapshots({len(self)} cases of {', '.join(self.fields)} on "
+            f"{' × '.join(map(str, self.domain.shape))} points; parameters {', '.join(self.parameters)})"
+        )
+
+    def times_of(self, index: int) -> np.ndarray:
+        """The times of one case; a steady case has the single time 0."""
+        return np.zeros(1) if self.times is None else self.times[index]
+
+    def all_times(self) -> np.ndarray:
+        """Every time at which some case has a frame."""
+        return np.zeros(1) if self.times is None else np.unique(np.concatenate(self.times))
+
+    def select(self, indices: Sequence[int] | np.ndarray) -> Snapshots:
+        """The cases at `indices`, in that order."""
+        chosen = [int(index) for index in indices]
+        return replace(
+            self,
+            cases=tuple(self.cases[index] for index in chosen),
+            parameters={name: values[chosen] for name, values in self.parameters.items()},
+            times=None if self.times is None else tuple(self.times[index] for index in chosen),
+            read_run=lambda index: self.read_run(chosen[index]),
+        )
+
+    def to_xarray(self) -> xr.Dataset:
+        """All runs in the snapshot layout, in memory. A case is NaN at the times that it lacks."""
+        import xarray as xr
+
+        times, domain = self.all_times(), self.domain
+        values = np.full((len(self), len(times), len(self.fields), len(domain.points)), np.nan, "f4")
+        for index in range(len(self)):
+            values[index, np.searchsorted(times, self.times_of(index))] = self.read_run(index)
+
+        dataset = xr.Dataset(coords={"case": list(self.cases), "time": times})
+        if isinstance(domain, Grid):
+            space = domain.axes[::-1]
+            dataset = dataset.assign_coords(dict(zip(domain.axes, domain.coordinates, strict=True)))
+        else:
+            space = ("point",)
+            dataset = dataset.assign_coords(
+                {a: (space, domain.points[:, i]) for i, a in enumerate(domain.axes)}
+            )
+            if domain.cells is not None:
+                dataset["cells"] = ("cell", "vertex"), domain.cells
+        for index, name in enumerate(self.fields):
+            dataset[name] = (
+                ("case", "time", *space),
+                values[:, :, index].reshape(len(self), -1, *domain.shape),
+            )
+        for name, column in self.parameters.items():
+            dataset[name] = "case", column
+        for name, unit in self.units.items():
+            if name in dataset.variables:
+                dataset[name].attrs["units"] = unit
+        return dataset.squeeze("time", drop=True) if self.times is None else dataset

@@ -1,0 +1,1 @@
+"""Simulators, sampling designs and the campaigns that run them."""

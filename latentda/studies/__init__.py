@@ -1,0 +1,1 @@
+"""Twin experiments, sensor placement and the paper's experiments."""

@@ -1,0 +1,1 @@
+"""Fitted surrogates in plain torch, and the model folder that stores them."""

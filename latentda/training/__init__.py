@@ -1,0 +1,1 @@
+"""Fitting surrogates to snapshots."""
