@@ -1,0 +1,117 @@
+"""Joining a campaign's runs, and those of the data set that it extends, into one file."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from latentda.core.errors import InputError
+from latentda.core.netcdf import write_snapshots
+from latentda.core.snapshots import Snapshots
+from latentda.simulation.settings import Range
+from latentda.simulation.simulator import Point, Run
+
+
+def new_labels(count: int, extend: Snapshots | None) -> list[str]:
+    """Numbers that go on from the highest in use."""
+    used = [] if extend is None else [*extend.cases, *extend.left_out]
+    first = max([len(used), *(int(label) + 1 for label in used if label.isdecimal())])
+    return [str(first + index) for index in range(count)]
+
+
+def check_extension(extend: Snapshots, ranges: Mapping[str, Range], out: Path) -> None:
+    """Refuse before any case runs if the parameters differ, or if replacing `out` would lose data."""
+    if set(extend.parameters) != set(ranges):
+        raise InputError(
+            f"{extend.source} has the parameters {', '.join(extend.parameters)}, but the flow has "
+            f"{', '.join(ranges)}. Give flow.ranges the same ones."
+        )
+    if _replaces_source(extend, out):
+        import netCDF4
+
+        kept = {"case", "time", "point", "cells", *extend.domain.axes, *extend.fields, *extend.parameters}
+        with netCDF4.Dataset(out) as file:
+            lost = [name for name in file.variables if name not in kept]
+            if "case" not in file.dimensions or len(file.dimensions["case"]) != len(extend):
+                lost.append("some cases")
+            if "time" in file.dimensions and len(file.dimensions["time"]) != len(extend.all_times()):
+                lost.append("some times")
+        if lost:
+            raise InputError(f"Extending {out} in place would lose {', '.join(lost)}. Choose another out=.")
+
+
+def _replaces_source(extend: Snapshots, out: Path) -> bool:
+    return out.exists() and out.resolve() == Path(extend.source).resolve()
+
+
+def require_same_layout(case: str, run: Run, reference: Run, source: str) -> None:
+    ours, theirs = run.domain, reference.domain
+    if set(run.fields) != set(reference.fields):
+        fault = f"has the fields {', '.join(run.fields)}, but {source} has {', '.join(reference.fields)}"
+    elif (run.times is None) != (reference.times is None):
+        fault = f"and {source} are not both steady or both transient"
+    elif (ours.axes, ours.shape) != (theirs.axes, theirs.shape):
+        fault = f"has {ours.shape} points, but {source} has {theirs.shape}"
+    elif np.abs(ours.points - theirs.points).max() > 1e-6 * np.abs(theirs.points).max():
+        fault = f"has its points at other positions than {source}"
+    else:
+        return
+    raise InputError(f"Case {case} {fault}. Make the flow give the same fields on the same points.")
+
+
+def pack(
+    out: Path,
+    points: Mapping[str, Point],
+    load: Callable[[str], Run],
+    ranges: Mapping[str, Range],
+    extend: Snapshots | None,
+) -> None:
+    """Write the runs of `extend`, then the run at each of `points`."""
+    cases = list(points)
+    first = load(cases[0])
+    layout, source = (first, f"case {cases[0]}") if extend is None else (Run.first_of(extend), extend.source)
+    old_cases: Sequence[str] = () if extend is None else extend.cases
+    times = [] if extend is None else list(extend.times or ())
+    for case in cases:
+        require_same_layout(case, run := load(case), layout, source)  # other jobs ran some of them
+        if run.times is not None:
+            times.append(_snapped(run.times, times[0]) if times else run.times)
+
+    def read_run(index: int) -> np.ndarray:
+        if extend is not None and index < len(extend):
+            return extend.read_run(index)
+        run = load(cases[index - len(old_cases)])
+        return run.values[:, [run.fields.index(name) for name in layout.fields]]
+
+    old_parameters = dict.fromkeys(ranges, np.empty(0)) if extend is None else extend.parameters
+    snapshots = Snapshots(
+        cases=(*old_cases, *cases),
+        fields=layout.fields,
+        domain=layout.domain,
+        parameters={
+            name: np.append(old, [point[name] for point in points.values()])
+            for name, old in old_parameters.items()
+        },
+        times=tuple(times) or None,
+        read_run=read_run,
+        units={
+            **{name: span.units for name, span in ranges.items() if span.units},
+            **first.units,
+            **layout.units,
+        },
+    )
+    write_snapshots(snapshots, out, _attributes(out) if extend and _replaces_source(extend, out) else None)
+
+
+def _snapped(times: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Times that differ by rounding alone must share a frame in the file."""
+    same = len(times) == len(known) and np.allclose(times, known, rtol=2e-7, atol=0)
+    return known if same else times
+
+
+def _attributes(path: Path) -> dict[str, Any]:
+    import netCDF4
+
+    with netCDF4.Dataset(path) as file:
+        return {name: file.getncattr(name) for name in file.ncattrs()}

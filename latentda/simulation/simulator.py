@@ -1,0 +1,76 @@
+"""What a campaign asks of a simulator, and what it gets back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from latentda.core.domain import Domain
+from latentda.core.errors import InputError, require_known
+from latentda.core.snapshots import Snapshots
+from latentda.simulation.design import Design
+
+Point = Mapping[str, float]
+
+
+class CaseError(Exception):
+    """One case failed, for the reason given. The campaign goes on without it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """The output of one case."""
+
+    domain: Domain
+    fields: tuple[str, ...]
+    times: np.ndarray | None
+    values: np.ndarray  # (time, field, point)
+    units: Mapping[str, str]
+
+    @classmethod
+    def first_of(cls, snapshots: Snapshots) -> "Run":
+        times = None if snapshots.times is None else snapshots.times[0]
+        return cls(snapshots.domain, snapshots.fields, times, snapshots.read_run(0), snapshots.units)
+
+
+class Simulator(ABC):
+    """Refuses bad settings when it is made, before any case runs. `run` is called from several threads."""
+
+    batch_size = 1
+    solid_cells = False
+    """Whether a point may be NaN throughout a run."""
+    fingerprint = ""
+    """Changes with whatever decides the results and is not among the flow's settings."""
+
+    @abstractmethod
+    def run(self, points: Sequence[Point], folder: Path) -> list[Run]:
+        """Solve at most `batch_size` cases. `folder` does not exist yet; it is kept if the case fails."""
+
+    def close(self) -> None:  # noqa: B027 - most simulators hold nothing
+        """Release what the runs needed."""
+
+
+def require_positive(design: Design, names: Iterable[str]) -> None:
+    """Refuse a design for a built-in flow unless it has exactly these parameters, all above 0."""
+    names = list(names)
+    require_known("parameter", design, names, "flow.ranges")
+    for name in names:
+        if name not in design:
+            raise InputError(
+                f"flow.ranges has no {name}. To hold it fixed, give it equal low and high values."
+            )
+        if design[name].min() <= 0:
+            raise InputError(f"{name} goes down to {design[name].min():g}. Keep it above 0.")
+
+
+def frame_times(duration: float, frames: int) -> np.ndarray:
+    """Evenly spaced and without time 0, at which every case is at rest."""
+    if not (frames >= 1 and 0 < duration < np.inf):
+        raise InputError(f"flow.frames is {frames} and flow.duration is {duration}: both must be above 0.")
+    return duration / frames * np.arange(1, frames + 1)
+
+
+def cell_centres(low: float, high: float, count: int) -> np.ndarray:
+    return low + (np.arange(count) + 0.5) * (high - low) / count
