@@ -25,7 +25,7 @@ class _NpyFile(xr.backends.BackendArray):
     """Mapped only while it is read, because the pages of a lasting map count as memory in use."""
 
     def __init__(self, path: Path, source: object, owner: object = None) -> None:
-        self.path, self.owner = path, owner
+        self.path, self.owner = path.absolute(), owner
         with reading(source, "a NumPy array of numbers"):
             mapped = np.load(path, mmap_mode="r")
             self.shape, self.dtype = mapped.shape, mapped.dtype
@@ -60,7 +60,7 @@ def open_arrays(paths: Sequence[Path]) -> dict[str, xr.Variable]:
 
 
 def label_arrays(given: Mapping[str, Any], source: str, settings: DataSettings) -> xr.Dataset:
-    """Name the axes from the arrays' names and shapes. Fields are (case, time, z, y, x) or (case, time, point)."""
+    """Name the axes from the arrays' names and shapes, as (case, time, z, y, x) or (case, time, point)."""
     arrays = {name: _variable(array) for name, array in given.items()}
     shapes = ", ".join(f"{name} {array.shape}" for name, array in list(arrays.items())[:12])
     renamed = settings.dimensions or {}
@@ -104,7 +104,7 @@ def label_arrays(given: Mapping[str, Any], source: str, settings: DataSettings) 
                 dataset.coords[role] = (role, labels.ravel()) if role in sizes else labels.reshape(())
         if cells is not None:
             dataset["cells"] = ("cell", "vertex"), cells
-        parts = {}
+        parts: dict[str, xr.Variable] = {}
         for name, array in fields.items():
             array.dims = tuple(order)
             parts |= _split(name, array, count)

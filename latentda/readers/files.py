@@ -1,11 +1,21 @@
-"""Turning what libraries say about missing packages and damaged files into one message."""
+"""What every reader of files needs: optional packages, one message for a damaged file, and scratch space."""
 
 import importlib
-from collections.abc import Iterator
+import itertools
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import ModuleType
 
+import numpy as np
+
 from latentda.core.errors import InputError
+
+
+def require_path(path: Path) -> None:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder. Check the path, which starts from {Path.cwd()}.")
 
 
 def import_extra(module: str, extra: str, source: object) -> ModuleType:
@@ -27,5 +37,23 @@ def reading(source: object, kind: str) -> Iterator[None]:
     except Exception as error:
         detail = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
         raise InputError(
-            f"{source} cannot be read as {kind} ({detail}). If it is cut short or damaged, copy or export it again."
+            f"{source} cannot be read as {kind} ({detail}). "
+            "If it is cut short or damaged, copy or export it again."
         ) from error
+
+
+class Stash:
+    """Runs parsed from a slow format, kept in a temporary folder that goes when they do."""
+
+    def __init__(self) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="latentda-")
+        self._count = itertools.count()
+
+    def put(self, values: np.ndarray) -> Callable[[int], np.ndarray]:
+        """Store one run, and return the `read_run` of snapshots that hold it alone."""
+        name = f"{next(self._count)}.npy"
+        try:
+            np.save(Path(self._folder.name, name), values)
+        except OSError as error:
+            raise InputError(f"{self._folder.name} has no room for the parsed runs. Set TMPDIR.") from error
+        return lambda _: np.load(Path(self._folder.name, name))

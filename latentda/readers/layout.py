@@ -1,39 +1,67 @@
 """What the dimensions and variables of a labelled dataset mean."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import numpy as np
 import xarray as xr
 
-from latentda.core.domain import AXES, Domain, Grid, Mesh
-from latentda.core.errors import InputError, require_known
+from latentda.core.domain import AXES, Grid, Mesh
+from latentda.core.errors import InputError
 from latentda.core.snapshots import Snapshots
 from latentda.readers.files import reading
-from latentda.readers.names import CELLS, case_label, choose_fields, component_names, find_role, key
-from latentda.readers.points import domain_of, varying_axes
+from latentda.readers.names import CELLS, case_label, choose_fields, component_names, key
+from latentda.readers.points import Placement, place_points, same_points, varying_axes
+from latentda.readers.roles import find_roles
 from latentda.readers.runs import check_run_size
 from latentda.readers.settings import DataSettings
 
-# These would be taken for a parameter or a field if a variable, so they count only as dimensions.
-DIMENSION_NAMES = {
-    "case": ("sample", "samples", "member", "ensemble", "realization", "realisation", "sim", "design"),
-    "time": ("t", "step", "timestep", "time_step", "frame", "nt"),
-    "x": ("nx",),
-    "y": ("ny",),
-    "z": ("nz", "depth", "level", "lev", "height", "altitude"),
-    "component": ("component", "components", "comp", "channel", "field", "variable"),
-}
+
+@dataclass(frozen=True, eq=False)
+class _RunReader:
+    """All that reading needs, apart from the dataset, so that each file does not keep a copy of the mesh."""
+
+    columns: list[xr.Variable]
+    case_dims: tuple[str, ...]
+    sizes: dict[str, int]  # of time and space
+    times: np.ndarray
+    placement: Placement
+    release: Callable[[], None]
+    source: str
+
+    def __call__(self, index: int, dtype: str = "f4") -> np.ndarray:
+        """One case as (time, field, point)."""
+        times, count = self.times[index], len(self.placement.order)
+        frames = np.argsort(times)[: np.isfinite(times).sum()]
+        in_order = np.array_equal(frames, np.arange(len(times)))
+        values = np.empty((len(frames), len(self.columns), count), dtype)
+        with reading(self.source, "arrays of numbers"), np.errstate(over="ignore"):
+            for column, variable in enumerate(self.columns):
+                run = variable.isel(dict.fromkeys(self.case_dims, index), missing_dims="ignore").compute()
+                block = run.set_dims(self.sizes).values.reshape(-1, count)
+                values[:, column] = self.placement.arrange(block if in_order else block[frames])
+        self.release()
+        return values
 
 
 class Layout:
     """A dataset's cases, times, domain and fields. Nothing large is read until `read`.
 
-    An `observed` dataset keeps the axes along which it is flat, as a line of sensors is.
+    An `observed` dataset keeps the axes along which it is flat, as a line of sensors is. One that is
+    placed `like` an earlier one shares its domain.
     """
 
     def __init__(
-        self, dataset: xr.Dataset, source: str, settings: DataSettings, observed: bool = False
+        self,
+        dataset: xr.Dataset,
+        source: str,
+        settings: DataSettings,
+        release: Callable[[], None] = lambda: None,
+        like: Placement | None = None,
+        observed: bool = False,
     ) -> None:
         self.dataset, self.source = dataset, source
-        self.roles = self._find_roles(settings.dimensions or {})
+        self.roles = find_roles(dataset, settings.dimensions or {}, source)
         self.steady = "time" not in self.roles
         self.case_dims = self._dims("case")
         self.time_dims = tuple(dim for dim in self._dims("time") if dim not in self.case_dims)
@@ -47,32 +75,35 @@ class Layout:
         if not self.axes or set(self.space_dims) & {*self.case_dims, *self.time_dims}:
             raise self._unclear("no coordinates x, y that all runs and times share")
         self.fields = self._find_fields(settings.fields)
-        sizes = [dataset.sizes[dim] for dim in (*self.time_dims, *self.space_dims)]
-        check_run_size(source, [len(self.fields), *sizes])
-        self.domain, self._order = self._find_domain(observed)
+        sizes = {dim: dataset.sizes[dim] for dim in (*self.time_dims, *self.space_dims)}
+        check_run_size(source, [len(self.fields), *sizes.values()])
+        if 0 in (len(self.cases), *sizes.values()):
+            raise InputError(
+                f"{source} is empty. Export it again once the simulation has written its results."
+            )
+        self.placement = self._place(observed)
+        if (
+            like
+            and np.array_equal(like.order, self.placement.order)
+            and same_points(like.domain.points, self.placement.domain.points)
+        ):
+            self.placement = like
         self._times = self._find_times()
+        columns = []
+        for name, component in self.fields.values():
+            variable = dataset.variables[name]
+            columns.append(
+                variable.isel(
+                    {str(d): 0 for d in variable.dims if d not in (*sizes, *self.case_dims)} | component
+                )
+            )
+        self.read = _RunReader(columns, self.case_dims, sizes, self._times, self.placement, release, source)
         if len(set(self.cases)) < len(self.cases):
             twice = next(case for case in self.cases if self.cases.count(case) > 1)
             raise InputError(f"{source}: case '{twice}' occurs twice. Give each case a name of its own.")
 
     def times_of(self, index: int) -> np.ndarray:
         return np.sort(self._times[index])[: np.isfinite(self._times[index]).sum()]
-
-    def read(self, index: int, dtype: str = "f4") -> np.ndarray:
-        """One case as (time, field, point)."""
-        frames = np.argsort(self._times[index])[: len(self.times_of(index))]
-        values = np.empty((len(frames), len(self.fields), len(self._order)), dtype)
-        sizes = {dim: self.dataset.sizes[dim] for dim in (*self.time_dims, *self.space_dims)}
-        with reading(f"{self.source}, case {self.cases[index]},", "an array"), np.errstate(over="ignore"):
-            for column, (name, part) in enumerate(self.fields.values()):
-                variable = self.dataset.variables[name]
-                picks = {dim: 0 for dim in variable.dims if dim not in sizes} | part
-                picks |= {dim: index for dim in self.case_dims if dim in picks}
-                block = variable.isel(picks).compute().set_dims(sizes).values.reshape(-1, len(self._order))
-                values[:, column] = _take(_take(block, frames, 0), self._order, 1)
-        # An open file keeps its chunk cache and does not survive a fork. xarray reopens it when needed.
-        self.dataset.close()
-        return values
 
     def snapshots(self) -> Snapshots:
         variables = self.dataset.variables
@@ -92,7 +123,7 @@ class Layout:
         return Snapshots(
             cases=self.cases,
             fields=tuple(self.fields),
-            domain=self.domain,
+            domain=self.placement.domain,
             parameters=parameters,
             times=None if self.steady else tuple(map(self.times_of, range(len(self.cases)))),
             read_run=self.read,
@@ -123,43 +154,6 @@ class Layout:
                 f"{self.source}: '{self.roles[role]}' must hold plain numbers, not dates, text or gaps."
             )
         return values.astype(float)
-
-    def _find_roles(self, given: dict[str, str]) -> dict[str, str]:
-        dataset = self.dataset
-        dims, variables = list(map(str, dataset.dims)), {str(n): v for n, v in dataset.variables.items()}
-        require_known("dimension", given, DIMENSION_NAMES, "data.dimensions")
-        require_known(
-            "dimension or variable", given.values(), dict.fromkeys([*dims, *variables]), self.source
-        )
-        roles = dict(given)
-        for role, extra in DIMENSION_NAMES.items():
-            if role in roles:
-                continue
-            case = dataset[roles["case"]].dims if "case" in roles else None
-            free = [dim for dim in dims if dim not in roles.values()]
-            candidates = [
-                name
-                for name, variable in variables.items()
-                if name not in roles.values()
-                and (variable.dims != case or name == "time")  # a parameter may be called x or t
-                and (variable.ndim or name in dataset.coords or name in ("case", "time"))
-                and (role != "z" or "x" not in roles or variable.ndim <= dataset[roles["x"]].ndim)
-            ]
-            marked = [name for name in candidates if variables[name].attrs.get("axis") == role[0].upper()]
-            found = None if role == "component" else find_role(role, free) or find_role(role, candidates)
-            if (
-                found := found
-                or next((dim for dim in free if key(dim) in extra), None)
-                or next(iter(marked), None)
-            ):
-                roles[role] = found
-        if "case" not in roles:  # the only other dimension that has values along it, the parameters
-            taken = {dim for name in roles.values() for dim in dataset[name].dims}
-            spare = {v.dims[0] for v in dataset.data_vars.values() if v.ndim == 1} - taken
-            spare = {dim for dim in spare if any(v.ndim > 1 and dim in v.dims for v in variables.values())}
-            if len(spare) == 1:
-                roles["case"] = str(spare.pop())
-        return roles
 
     def _find_fields(self, wanted: list[str] | None) -> dict[str, tuple[str, dict[str, int]]]:
         """For each field, its variable and which component of it."""
@@ -193,8 +187,7 @@ class Layout:
         times = xr.Variable(self._dims("time"), self._coordinates("time")).set_dims(sizes).values
         return times.reshape(len(self.cases), -1)
 
-    def _find_domain(self, observed: bool) -> tuple[Domain, np.ndarray]:
-        """The domain, and the source's index of each of its points."""
+    def _place(self, observed: bool) -> Placement:
         sizes = {dim: self.dataset.sizes[dim] for dim in self.space_dims}
         along = {axis: xr.Variable(self._dims(axis), self._coordinates(axis)) for axis in self.axes}
         if not observed:
@@ -214,11 +207,11 @@ class Layout:
                     )
             index = np.arange(np.prod(list(sizes.values()))).reshape([v.size for v in nodes[::-1]])
             order = index[np.ix_(*[np.argsort(v.values) for v in nodes[::-1]])]
-            return Grid(tuple(np.sort(v.values) for v in nodes)), order.ravel()
+            return Placement(Grid(tuple(np.sort(v.values) for v in nodes)), order.ravel())
         points = np.stack([values.set_dims(sizes).values.ravel() for values in nodes], -1)
         if len(sizes) > 1:
-            return domain_of(points)
-        return Mesh(points, None if observed else self._find_cells(points)), np.arange(len(points))
+            return place_points(points)
+        return Placement(Mesh(points, None if observed else self._find_cells(points)), np.arange(len(points)))
 
     def _find_cells(self, points: np.ndarray) -> np.ndarray | None:
         name = next((name for name in self.dataset.variables if key(str(name)) in CELLS), None)
@@ -235,8 +228,3 @@ class Layout:
                 f"{self.source}: '{name}' must list {corners} points per cell, from 0 to {len(points) - 1}."
             )
         return cells.astype(np.int64)
-
-
-def _take(values: np.ndarray, indices: np.ndarray, axis: int) -> np.ndarray:
-    """Most sources are in order already, and then no copy is made."""
-    return values if np.array_equal(indices, np.arange(values.shape[axis])) else values.take(indices, axis)

@@ -46,9 +46,9 @@ def read_observations(
     if isinstance(source, pd.DataFrame) or (
         is_path and Path(str(source)).suffix.lower() not in DATASET_SUFFIXES
     ):
-        observations = _from_table(source, positions, field)  # type: ignore[arg-type]
+        observations = _from_table(source, positions, field)
     else:
-        observations = _from_fields(source, dimensions)  # type: ignore[arg-type]
+        observations = _from_fields(source, dimensions)
     if all(np.isnan(readings.values).all() for readings in observations.readings):
         nothing = f"{observations.source} holds no usable observation. Give at least one measured value."
         raise InputError(next(iter(observations.unreadable.values()), nothing))
@@ -133,14 +133,18 @@ def _from_table(source: TableSource, positions: TableSource | None, field: str |
     order = np.lexsort([*places.T, times[rows], codes[rows]])
     order = order[(np.isfinite(places).all(-1) & np.isfinite(times[rows]))[order]]
     edges = np.searchsorted(codes[rows[order]], np.arange(len(labels) + 1))
-    values, lines = values.reshape(2, -1, len(fields)), table.lines
+    for code in np.flatnonzero((np.diff(edges) == 0) & (labels != "")) if case else ():
+        raise table.error(
+            (codes == code).argmax(), str(case), "this case has no reading. Add one or remove it."
+        )
+    (measured, noise), lines = values.reshape(2, -1, len(fields)), table.lines
     readings = [
         Readings(
             case=str(label),
             times=times[rows[chosen]] if time else None,
             positions=places[chosen],
-            values=values[0, chosen],
-            noise_std=values[1, chosen] if uncertainties else None,
+            values=measured[chosen],
+            noise_std=noise[chosen] if uncertainties else None,
             sensors=sensor_names[sensor_codes[chosen]] if sensor or located else None,
             lines=lines[rows[chosen]],
         )
@@ -160,12 +164,11 @@ def _from_fields(
 
     settings = DataSettings(dimensions=dimensions)
     if isinstance(source, str | os.PathLike):
-        layout = Layout(
-            open_dataset(Path(source).expanduser(), settings), str(source), settings, observed=True
-        )
+        dataset, release = open_dataset(Path(source).expanduser(), settings)
+        layout = Layout(dataset, str(source), settings, release, observed=True)
     else:
         layout = Layout(source, "the dataset", settings, observed=True)
-    names, points = list(layout.fields), layout.domain.points
+    names, points = list(layout.fields), layout.placement.domain.points
     uncertainties = _uncertainties(names)
     fields = tuple(name for name in names if name not in uncertainties.values())
     value_columns = [names.index(name) for name in fields]

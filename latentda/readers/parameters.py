@@ -74,6 +74,7 @@ def _match(table: Table, headers: list[str], wanted: Sequence[str]) -> dict[str,
         near += [other for other in spare if other.startswith(f"{key(name)}_")]
         if name not in columns and near:
             raise InputError(
-                f"{table.source}: column '{spare[near[0]]}' is not a parameter. Rename it '{name}' or remove it."
+                f"{table.source}: column '{spare[near[0]]}' is not a parameter. "
+                f"Rename it '{name}' or remove it."
             )
     return columns

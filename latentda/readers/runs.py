@@ -13,6 +13,7 @@ from latentda.core.errors import InputError
 from latentda.core.snapshots import Snapshots
 from latentda.readers.names import case_label
 from latentda.readers.parameters import ParameterTable
+from latentda.readers.points import same_points
 
 MAX_RUN_VALUES = 2**30
 
@@ -77,19 +78,10 @@ def join(parts: Sequence[Snapshots], source: str, left_out: Mapping[str, str] | 
     )
 
 
-def same_points(first: np.ndarray, second: np.ndarray) -> bool:
-    return first.shape == second.shape and bool(
-        (abs(first - second) <= 1e-5 * np.ptp(first, axis=0).max()).all()
-    )
-
-
 def _check_alike(first: Snapshots, other: Snapshots) -> None:
     if (first.times is None) != (other.times is None):
         raise InputError(f"Of {first.source} and {other.source}, only one has times. Save all runs alike.")
-    # A copy works out the points, so that each run does not keep its own.
-    if other.domain is not first.domain and not same_points(
-        first.domain.points, replace(other.domain).points
-    ):
+    if other.domain is not first.domain and not same_points(first.domain.points, other.domain.points):
         raise InputError(
             f"{other.source} is not on the same points as {first.source}. "
             "Sample all runs onto one grid or mesh, with NaN in solid cells."
@@ -97,7 +89,8 @@ def _check_alike(first: Snapshots, other: Snapshots) -> None:
     for name, unit in other.units.items():
         if first.units.get(name, unit) != unit:
             raise InputError(
-                f"{name} is in {first.units[name]} in {first.source} but in {unit} in {other.source}. Convert one."
+                f"{name} is in {first.units[name]} in {first.source} "
+                f"but in {unit} in {other.source}. Convert one."
             )
 
 

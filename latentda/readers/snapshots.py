@@ -7,17 +7,18 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from latentda.core.errors import InputError, require_known
 from latentda.core.snapshots import Snapshots
-from latentda.readers.arrays import label_arrays, open_arrays
+from latentda.readers import cfdbench, datasets, openfoam, vtk
+from latentda.readers.arrays import label_arrays
+from latentda.readers.files import require_path
 from latentda.readers.layout import Layout
-from latentda.readers.names import DATASET_SUFFIXES, natural_order, run_names
-from latentda.readers.netcdf import is_zarr, open_dataset
+from latentda.readers.names import DATASET_SUFFIXES, natural_order
+from latentda.readers.netcdf import is_zarr
 from latentda.readers.parameters import read_parameter_table
-from latentda.readers.runs import join, with_parameters
+from latentda.readers.runs import with_parameters
 from latentda.readers.screening import screen
 from latentda.readers.settings import DataSettings
 
@@ -40,10 +41,11 @@ def read_snapshots(source: SnapshotSource | None = None, **overrides: Any) -> Sn
     table = settings.parameters
     if isinstance(source, str | os.PathLike):
         paths = _expand(os.fspath(source))
-        snapshots, padded = _read_paths(paths, os.fspath(source), settings)
-        # Beside a single file that has its parameters, such a table is more likely about something else.
+        nearby = _table_near(paths)
+        snapshots, padded = _read_paths(paths, os.fspath(source), settings, table is not None or bool(nearby))
+        # Beside a file that has its own parameters, such a table is more likely about something else.
         if table is None and not (padded and snapshots.parameters):
-            table = _table_near(paths)
+            table = nearby
     else:
         name = "the dataset" if isinstance(source, xr.Dataset) else "the arrays"
         dataset = source if isinstance(source, xr.Dataset) else label_arrays(source, name, settings)
@@ -70,9 +72,7 @@ def _expand(pattern: str) -> list[Path]:
     path = Path(pattern).expanduser()
     paths = [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
     if not paths:
-        raise InputError(
-            f"{pattern}: no such file or folder. Check the path, which starts from {Path.cwd()}."
-        )
+        require_path(path)
     return sorted(paths, key=natural_order)
 
 
@@ -85,12 +85,12 @@ def _table_near(paths: Sequence[Path]) -> str | None:
 def _format_of(path: Path) -> str | None:
     suffix = path.suffix.lower()
     if path.is_dir():
-        return "dataset" if is_zarr(path) else None
-    if path.name == "case.json" or suffix == ".zip":
-        return "cfdbench"
+        return "dataset" if is_zarr(path) else "openfoam" if openfoam.is_case(path) else None
+    if suffix == ".zip":
+        return "zip"
     if suffix in DATASET_SUFFIXES:
         return "dataset"
-    return "numpy" if suffix in (".npy", ".npz") else None
+    return "vtk" if suffix in vtk.SUFFIXES else "numpy" if suffix in (".npy", ".npz") else None
 
 
 def _find(paths: Sequence[Path], depth: int = 4) -> dict[str, list[Path]]:
@@ -107,14 +107,22 @@ def _find(paths: Sequence[Path], depth: int = 4) -> dict[str, list[Path]]:
     return _find(sorted(inside, key=natural_order), depth - 1)
 
 
-def _read_paths(paths: Sequence[Path], source: str, settings: DataSettings) -> tuple[Snapshots, bool]:
+def _read_paths(
+    paths: Sequence[Path], source: str, settings: DataSettings, has_table: bool
+) -> tuple[Snapshots, bool]:
     """The runs, and whether they share a time axis within a file."""
+    if any(path.is_dir() and not is_zarr(path) and cfdbench.is_unpacked(path) for path in paths):
+        return cfdbench.read(paths, source, settings), False
     found = _find(paths)
-    found.pop("cfdbench", None)  # an archive that lies beside the runs
+    if "openfoam" in found:  # whatever lies beside case folders is not a run
+        return openfoam.read(found["openfoam"], source, settings), False
+    archives = found.pop("zip", [])
+    if archives and not found:
+        return cfdbench.read(archives, source, settings), False
     if not found:
         raise InputError(
-            f"{source} holds no runs in a known format. Give NetCDF (.nc), HDF5 (.h5), Zarr, NumPy (.npy, .npz), "
-            "VTK (.vtu, .vtk, .pvd), OpenFOAM case folders or CFDBench."
+            f"{source} holds no runs in a known format. Give NetCDF (.nc), HDF5 (.h5), Zarr, "
+            "NumPy (.npy, .npz), VTK (.vtu, .vtk, .pvd), OpenFOAM case folders or CFDBench."
         )
     if len(found) > 1:
         examples = " and ".join(str(files[0]) for files in found.values())
@@ -122,43 +130,6 @@ def _read_paths(paths: Sequence[Path], source: str, settings: DataSettings) -> t
             f"{source} mixes formats, such as {examples}. Choose with a pattern, as in runs/*.nc."
         )
     ((kind, files),) = found.items()
-
-    if kind == "dataset":
-        groups = {path: [path] for path in files}
-    else:  # an archive holds a run or many, and so does a folder of .npy files
-        groups = {}
-        for path in files:
-            groups.setdefault(path if path.suffix.lower() == ".npz" else path.parent, []).append(path)
-    parts, attributes, padded = [], [], False
-    for name, (path, members) in zip(run_names(list(groups)), groups.items(), strict=True):
-        dataset = (
-            open_dataset(path, settings)
-            if kind == "dataset"
-            else label_arrays(open_arrays(members), str(path), settings)
-        )
-        layout = Layout(dataset, str(path), settings)
-        part = layout.snapshots()
-        dataset.close()
-        if not layout.case_dims and "case" not in layout.roles:
-            part = replace(part, cases=(name,))
-        elif len(groups) > 1 and layout.roles["case"] not in dataset.variables:  # each file counts from zero
-            part = replace(part, cases=tuple(f"{name}/{case}" for case in part.cases))
-        padded |= bool(layout.case_dims)
-        parts.append(part)
-        attributes.append(dataset.attrs)
-    snapshots = join(parts, source)
-    if not snapshots.parameters and not padded and settings.parameters is None and not _table_near(paths):
-        snapshots = join(_with_attributes(parts, attributes), source)
-    return snapshots, padded
-
-
-def _with_attributes(parts: Sequence[Snapshots], attributes: Sequence[Mapping[str, Any]]) -> list[Snapshots]:
-    """Files with no other parameters may give them as attributes: the numbers that differ between files."""
-    numbers = [
-        {name: v for name, v in one.items() if isinstance(v, int | float | np.number)} for one in attributes
-    ]
-    varying = [name for name in numbers[0] if len({one.get(name) for one in numbers} - {None}) > 1]
-    return [
-        replace(part, parameters={name: np.array([one.get(name, np.nan)], float) for name in varying})
-        for part, one in zip(parts, numbers, strict=True)
-    ]
+    if kind == "vtk":
+        return vtk.read(files, source, settings), False
+    return datasets.read(files, source, settings, has_table)

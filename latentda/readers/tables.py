@@ -7,16 +7,17 @@ import re
 import zipfile
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from latentda.core.errors import InputError, require_known
 from latentda.readers.columns import GAPS, Table, is_number, shows_decimal_comma
-from latentda.readers.files import reading
+from latentda.readers.files import reading, require_path
 from latentda.readers.names import ALIASES, key
 
-TableSource = str | os.PathLike[str] | pd.DataFrame
+TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 MAX_BYTES = 2**30
 MAX_COLUMNS = 20_000
@@ -38,15 +39,15 @@ def read_table(source: TableSource, expected: Iterable[str] = (), labels: Iterab
     name = os.fspath(source)
     workbook = re.fullmatch(r"(.*\.xls[xm])(?::(.+))?", name, re.IGNORECASE)
     path = Path(workbook[1] if workbook else name).expanduser()
-    if not path.is_file():
-        raise InputError(f"{path}: no such file. Check the path, which starts from {Path.cwd()}.")
+    require_path(path)
     _check_size(path, path.stat().st_size)
     if workbook:
         return _parse(_sheet_as_text(path, workbook[2], hints), name, hints, labels)
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from error
+    with reading(name, "a table"):
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from error
     if "\0" in text:
         raise InputError(f"{path} is damaged or is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.")
     with reading(name, "a table"):
