@@ -13,9 +13,12 @@ from latentda.core.snapshots import Snapshots
 
 
 def write_snapshots(
-    snapshots: Snapshots, path: str | Path, attributes: Mapping[str, Any] | None = None
+    snapshots: Snapshots, path: str | Path, attributes: Mapping[str, Mapping[str, Any]] | None = None
 ) -> None:
-    """Write what `Snapshots.to_xarray()` holds. The runs may be read from the very file being replaced."""
+    """Write what `Snapshots.to_xarray()` holds. The runs may be read from the very file being replaced.
+
+    `attributes` are by variable, with those of the file under "/".
+    """
     import netCDF4
 
     domain, times, steady = snapshots.domain, snapshots.all_times(), snapshots.times is None
@@ -58,7 +61,8 @@ def write_snapshots(
         for name, unit in snapshots.units.items():
             if name in file.variables:
                 file[name].units = unit
-        file.setncatts(dict(attributes or {}))
+        for name, notes in (attributes or {}).items():
+            (file if name == "/" else file[name]).setncatts(notes)
 
 
 def _case_coordinate(labels: Sequence[str]) -> np.ndarray:

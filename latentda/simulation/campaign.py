@@ -18,7 +18,15 @@ from latentda.core.output import refuse_to_replace
 from latentda.core.snapshots import Snapshots
 from latentda.simulation.design import Design, check_ranges, given_design, sobol_design
 from latentda.simulation.packing import check_extension, new_labels, pack, require_same_layout
-from latentda.simulation.settings import FLOWS, CampaignSettings, CavityFlow, Flow
+from latentda.simulation.settings import (
+    FLOWS,
+    CampaignSettings,
+    CavityFlow,
+    DamFlow,
+    Flow,
+    OpenFoamFlow,
+    PythonFlow,
+)
 from latentda.simulation.simulator import CaseError, Point, Run, Simulator
 from latentda.simulation.workfolder import WorkFolder
 
@@ -104,6 +112,18 @@ def _simulator(flow: Flow, design: Design, device: str, workers: int) -> Simulat
         from latentda.simulation.cavity import Cavity
 
         return Cavity(flow, design, device)
+    if isinstance(flow, DamFlow):
+        from latentda.simulation.dam import Dam
+
+        return Dam(flow, design)
+    if isinstance(flow, OpenFoamFlow):
+        from latentda.simulation.template import Template
+
+        return Template(flow)
+    if isinstance(flow, PythonFlow):
+        from latentda.simulation.function import Function
+
+        return Function(flow, workers)
     raise InputError(f"flow must be a name or the settings of one of: {', '.join(FLOWS)}.")
 
 
@@ -141,6 +161,8 @@ def _run_share(
             if isinstance(outcome, Run):
                 reference = reference or (outcome, f"case {case}")
                 require_same_layout(case, outcome, *reference)
+                if clash := set(share[case]) & {*outcome.fields, *outcome.domain.axes, "time", "case"}:
+                    raise InputError(f"flow.ranges.{clash.pop()} is also a field or an axis. Rename it.")
                 work.save(case, outcome)
             else:
                 values = ", ".join(f"{name}={value:.6g}" for name, value in share[case].items())

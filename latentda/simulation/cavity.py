@@ -18,10 +18,17 @@ from latentda.core.domain import Grid
 from latentda.core.errors import InputError
 from latentda.simulation.design import Design
 from latentda.simulation.settings import CavityFlow
-from latentda.simulation.simulator import Point, Run, Simulator, cell_centres, frame_times, require_positive
+from latentda.simulation.simulator import (
+    VELOCITY_UNITS,
+    Point,
+    Run,
+    Simulator,
+    cell_centres,
+    frame_times,
+    require_positive,
+)
 
 MAX_STEPS = 10**6
-UNITS = {"u": "m s-1", "v": "m s-1", "x": "m", "y": "m", "time": "s"}
 
 
 class Cavity(Simulator):
@@ -47,7 +54,10 @@ class Cavity(Simulator):
         nu = np.array([point.get("viscosity", flow.viscosity) / point["density"] for point in points])
         velocity = solve_cavity(lid_speed, nu, flow.cells, flow.duration, flow.frames, self.device)
         grid = Grid((cell_centres(0, 1, flow.cells),) * 2)
-        return [Run(grid, ("u", "v"), self.times, case, UNITS) for case in velocity.flatten(3).cpu().numpy()]
+        return [
+            Run(grid, ("u", "v"), self.times, case, VELOCITY_UNITS)
+            for case in velocity.flatten(3).cpu().numpy()
+        ]
 
 
 @torch.inference_mode()

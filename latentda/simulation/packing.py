@@ -5,10 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from latentda.core.errors import InputError
 from latentda.core.netcdf import write_snapshots
 from latentda.core.snapshots import Snapshots
+from latentda.readers.netcdf import open_dataset
+from latentda.readers.runs import same_points
+from latentda.readers.settings import DataSettings
 from latentda.simulation.settings import Range
 from latentda.simulation.simulator import Point, Run
 
@@ -27,16 +31,20 @@ def check_extension(extend: Snapshots, ranges: Mapping[str, Range], out: Path) -
             f"{extend.source} has the parameters {', '.join(extend.parameters)}, but the flow has "
             f"{', '.join(ranges)}. Give flow.ranges the same ones."
         )
+    for name, span in ranges.items():
+        if span.units and extend.units.get(name, span.units) != span.units:
+            raise InputError(
+                f"{extend.source} has {name} in {extend.units[name]}, but flow.ranges.{name} is in "
+                f"{span.units}. Use the same units."
+            )
     if _replaces_source(extend, out):
-        import netCDF4
-
         kept = {"case", "time", "point", "cells", *extend.domain.axes, *extend.fields, *extend.parameters}
-        with netCDF4.Dataset(out) as file:
-            lost = [name for name in file.variables if name not in kept]
-            if "case" not in file.dimensions or len(file.dimensions["case"]) != len(extend):
-                lost.append("some cases")
-            if "time" in file.dimensions and len(file.dimensions["time"]) != len(extend.all_times()):
-                lost.append("some times")
+        file = _header(out)
+        lost = [str(name) for name in file.variables if name not in kept]
+        if file.sizes.get("case") != len(extend):
+            lost.append("some cases")
+        if file.sizes.get("time", 1) != len(extend.all_times()):
+            lost.append("some times")
         if lost:
             raise InputError(f"Extending {out} in place would lose {', '.join(lost)}. Choose another out=.")
 
@@ -51,10 +59,12 @@ def require_same_layout(case: str, run: Run, reference: Run, source: str) -> Non
         fault = f"has the fields {', '.join(run.fields)}, but {source} has {', '.join(reference.fields)}"
     elif (run.times is None) != (reference.times is None):
         fault = f"and {source} are not both steady or both transient"
-    elif (ours.axes, ours.shape) != (theirs.axes, theirs.shape):
+    elif ours.shape != theirs.shape:
         fault = f"has {ours.shape} points, but {source} has {theirs.shape}"
-    elif np.abs(ours.points - theirs.points).max() > 1e-6 * np.abs(theirs.points).max():
+    elif not same_points(ours.points, theirs.points):
         fault = f"has its points at other positions than {source}"
+    elif odd := [name for name, unit in run.units.items() if reference.units.get(name, unit) != unit]:
+        fault = f"has {odd[0]} in {run.units[odd[0]]}, but {source} has it in {reference.units[odd[0]]}"
     else:
         return
     raise InputError(f"Case {case} {fault}. Make the flow give the same fields on the same points.")
@@ -110,8 +120,12 @@ def _snapped(times: np.ndarray, known: np.ndarray) -> np.ndarray:
     return known if same else times
 
 
-def _attributes(path: Path) -> dict[str, Any]:
-    import netCDF4
+def _attributes(path: Path) -> dict[str, dict[str, Any]]:
+    file = _header(path)
+    return {"/": file.attrs, **{str(name): variable.attrs for name, variable in file.variables.items()}}
 
-    with netCDF4.Dataset(path) as file:
-        return {name: file.getncattr(name) for name in file.ncattrs()}
+
+def _header(path: Path) -> xr.Dataset:
+    dataset, close = open_dataset(path, DataSettings())
+    close()
+    return dataset

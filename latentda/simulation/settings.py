@@ -72,9 +72,9 @@ class OpenFoamFlow(Flow):
 
     template: str | None = None
     entries: dict[str, str] = field(default_factory=dict)
-    """Where each parameter goes, as `file:key/subkey`, with `[i]` for one component of a vector."""
+    """Where each parameter goes, as `file:key/subkey`, with `[i]` for a component. Spaces separate places."""
     prepare: list[str] | None = None
-    """Commands run before the solver. By default blockMesh, if the case has its dictionary."""
+    """Commands run before the solver. By default blockMesh, if the case has no mesh or its mesh varies."""
     application: str | None = None
     """The solver's command. By default the one that system/controlDict names."""
     fields: list[str] | None = None

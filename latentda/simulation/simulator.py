@@ -14,6 +14,8 @@ from latentda.simulation.design import Design
 
 Point = Mapping[str, float]
 
+VELOCITY_UNITS = {"u": "m s-1", "v": "m s-1", "x": "m", "y": "m", "time": "s"}
+
 
 class CaseError(Exception):
     """One case failed, for the reason given. The campaign goes on without it."""
