@@ -25,13 +25,14 @@ def find_roles(dataset: xr.Dataset, given: dict[str, str], source: str) -> dict[
     for role, extra in DIMENSION_NAMES.items():
         if role in roles:
             continue
-        case = dataset[roles["case"]].dims if "case" in roles else None
+        # Along the cases or along a grid's x, a variable called t or z is a parameter or a profile.
+        taken = [dataset[roles["case"]].dims if "case" in roles else None, (roles.get("x"),)]
         free = [dim for dim in dims if dim not in roles.values()]
         candidates = [
             name
             for name, variable in variables.items()
             if name not in roles.values()
-            and (variable.dims != case or name == "time")  # a parameter may be called x or t
+            and (not variable.ndim or variable.dims not in taken or name == "time")
             and (variable.ndim or name in dataset.coords or name in ("case", "time"))
             and (role != "z" or "x" not in roles or variable.ndim <= dataset[roles["x"]].ndim)
         ]
@@ -45,9 +46,9 @@ def find_roles(dataset: xr.Dataset, given: dict[str, str], source: str) -> dict[
         if found := next(filter(None, named), None):
             roles[role] = found
     if "case" not in roles:  # the only other dimension that has values along it, the parameters
-        taken = {dim for name in roles.values() for dim in dataset[name].dims}
-        spanned = {dim for v in variables.values() if taken <= set(v.dims) for dim in v.dims}
-        spare = {v.dims[0] for v in dataset.data_vars.values() if v.ndim == 1} & (spanned - taken)
+        used = {dim for name in roles.values() for dim in dataset[name].dims}
+        spanned = {dim for v in variables.values() if used <= set(v.dims) for dim in v.dims}
+        spare = {v.dims[0] for v in dataset.data_vars.values() if v.ndim == 1} & (spanned - used)
         if len(spare) == 1:
             roles["case"] = str(spare.pop())
     return roles
