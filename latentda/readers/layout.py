@@ -12,7 +12,7 @@ from latentda.core.snapshots import Snapshots
 from latentda.readers.files import reading
 from latentda.readers.names import CELLS, case_label, choose_fields, component_names, key
 from latentda.readers.points import Placement, place_points, same_points, varying_axes
-from latentda.readers.roles import find_roles
+from latentda.readers.roles import find_roles, is_case_name
 from latentda.readers.runs import check_run_size
 from latentda.readers.settings import DataSettings
 
@@ -114,6 +114,14 @@ class Layout:
             and variable.dtype.kind in "fiu"
             and name not in self.roles.values()
         }
+        swept = self.roles.get("case", "case")
+        if (
+            not parameters
+            and not is_case_name(swept)
+            and swept in variables
+            and variables[swept].dtype.kind in "fiu"
+        ):
+            parameters = {swept: self._coordinates("case").ravel()}  # a sweep along one parameter
         named = {name: name for name in parameters} | {
             field: name for field, (name, _) in self.fields.items()
         }
@@ -153,6 +161,8 @@ class Layout:
             raise InputError(
                 f"{self.source}: '{self.roles[role]}' must hold plain numbers, not dates, text or gaps."
             )
+        if role == "time" and values.dtype == np.float32:
+            values = values.astype(str)  # so that 0.1 is the 0.1 of a table of measurements
         return values.astype(float)
 
     def _find_fields(self, wanted: list[str] | None) -> dict[str, tuple[str, dict[str, int]]]:

@@ -30,9 +30,9 @@ def open_dataset(path: Path, settings: DataSettings) -> tuple[xr.Dataset, Callab
     if path.is_dir():
         import_extra("zarr", "zarr", path)
         with reading(path, "Zarr"):
-            return xr.open_dataset(
-                path.absolute(), engine="zarr", consolidated=False, **OPTIONS
-            ), lambda: None
+            dataset = xr.open_dataset(path.absolute(), engine="zarr", consolidated=False, **OPTIONS)
+        # A store keeps no order, and lists its arrays in another on each disk.
+        return dataset[sorted(map(str, dataset.variables))], lambda: None
     opener: Any = netCDF4.Dataset  # its close() returns a value, which xarray's annotations rule out
     manager = xr.backends.CachingFileManager(opener, str(path.absolute()), mode="r")
     with reading(path, "NetCDF or HDF5"):

@@ -133,10 +133,8 @@ def _from_table(source: TableSource, positions: TableSource | None, field: str |
     order = np.lexsort([*places.T, times[rows], codes[rows]])
     order = order[(np.isfinite(places).all(-1) & np.isfinite(times[rows]))[order]]
     edges = np.searchsorted(codes[rows[order]], np.arange(len(labels) + 1))
-    for code in np.flatnonzero((np.diff(edges) == 0) & (labels != "")) if case else ():
-        raise table.error(
-            (codes == code).argmax(), str(case), "this case has no reading. Add one or remove it."
-        )
+    if case and (empty := (np.diff(edges) == 0) & (labels != "")).any():
+        raise table.error(empty[codes].argmax(), case, "this case has no reading. Add one or remove it.")
     (measured, noise), lines = values.reshape(2, -1, len(fields)), table.lines
     readings = [
         Readings(

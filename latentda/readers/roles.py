@@ -3,7 +3,7 @@
 import xarray as xr
 
 from latentda.core.errors import require_known
-from latentda.readers.names import find_role, key
+from latentda.readers.names import ALIASES, find_role, key
 
 # These would be taken for a parameter or a field if a variable, so they count only as dimensions.
 DIMENSION_NAMES = {
@@ -14,6 +14,10 @@ DIMENSION_NAMES = {
     "z": ("nz", "depth", "level", "lev", "height", "altitude"),
     "component": ("component", "components", "comp", "channel", "field", "variable"),
 }
+
+
+def is_case_name(name: str) -> bool:
+    return key(name) in (*ALIASES["case"], *DIMENSION_NAMES["case"])
 
 
 def find_roles(dataset: xr.Dataset, given: dict[str, str], source: str) -> dict[str, str]:

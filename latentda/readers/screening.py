@@ -14,6 +14,7 @@ from latentda.readers.names import case_label
 from latentda.readers.runs import nothing_usable
 from latentda.readers.settings import DataSettings
 
+NETCDF_FILL = float(np.float32(9.969209968386869e36))
 USUAL = 0.8
 """The share of runs that must agree on the solid cells for NaN elsewhere to count as a fault."""
 
@@ -83,6 +84,8 @@ def _summarise(snapshots: Snapshots, index: int, padded: bool) -> _Summary | str
     for frame in frames:
         if (infinite := np.isinf(low[frame]) | np.isinf(high[frame])).any():
             return f"{snapshots.fields[infinite.argmax()]} is infinite{when(frame)}"
+        if (unwritten := high[frame] == NETCDF_FILL).any():
+            return f"{snapshots.fields[unwritten.argmax()]} was never written{when(frame)}"
         if (changed := (np.isnan(values[frame]) != solid).any(-1) | np.isnan(high[frame])).any():
             return f"{snapshots.fields[changed.argmax()]} is NaN outside the solid cells{when(frame)}"
     low, high = low[frames].min(0), high[frames].max(0)

@@ -24,7 +24,7 @@ MAX_COLUMNS = 20_000
 HEAD_LINES = 200
 DELIMITERS = ("\t", ";", "|", ",", " ")
 _SYMBOL = r"(?:[kMcmµμun°]?(?:m|s|g|Pa|K|C|N|W|J|V|Hz|l|L|bar|mol|rad)|sec|min|h|deg|1)(?:\^?-?\d|[²³])?"
-UNIT = re.compile(rf"[\[(].*[\])]|[-%]?|{_SYMBOL}(?:[ /.*·]{_SYMBOL})*")
+UNIT = re.compile(rf"[\[(].*[\])]|[-%]?|{_SYMBOL}(?:[ /.*·]{_SYMBOL})*", re.IGNORECASE)
 
 
 def read_table(source: TableSource, expected: Iterable[str] = (), labels: Iterable[str] = ()) -> Table:
@@ -67,9 +67,7 @@ def _sheet_as_text(path: Path, sheet: str | None, hints: Collection[str]) -> str
             _check_size(path, sum(member.file_size for member in archive.infolist()))
         sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, keep_default_na=False)
     if sheet is None:
-        heads = {
-            name: cells.head(HEAD_LINES).astype(str).to_numpy().tolist() for name, cells in sheets.items()
-        }
+        heads = {name: cells.head(HEAD_LINES).map(str).to_numpy().tolist() for name, cells in sheets.items()}
         scores = {
             name: max((_header_score(row, hints)[0] for row in rows), default=-1)
             for name, rows in heads.items()
@@ -165,6 +163,10 @@ def _parse(text: str, source: str, hints: Collection[str], labels: Collection[st
                 raise InputError(f"{source}, line {line}: a cell is missing. Write NaN in its place.")
     if not any(dtype.kind in "fi" for dtype in frame.dtypes):  # joined files repeat their header
         frame = frame[~(frame.astype(str) == np.array(header)).all(axis=1)]
+    if len(frame) > 1 and any(
+        str(cell).strip(" :").lower() in ("total", "sum") for cell in frame.iloc[-1, :2]
+    ):
+        frame = frame.iloc[:-1]
     if frame.empty:
         raise InputError(f"{source} has no rows below its header. Add at least one.")
     return Table(frame.loc[:, frame.columns != ""], source, comma)

@@ -51,6 +51,7 @@ SPELLINGS = {
     "gap word": CLEAN.replace("1.5,\n", "1.5, N/A \n"),
     "labels": CLEAN.replace("\n7,1", "\n7.0,1").replace("\n10,", "\n010,"),
     "numbers": CLEAN.replace("-0.25", "−2.5D-1").replace("1234.5", '"1,234.5"'),
+    "total row": CLEAN + "Total,2,0.5,0.65,1238.5,-0.125\n",
     "joined files": "\n".join([HEADER, ROWS[0], "# second day", HEADER, *ROWS[1:]]),
 }
 
@@ -65,7 +66,7 @@ def test_data_frames_and_workbooks(tmp_path):
     assert_clean(read_observations(frame.set_index("case")))
     with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
         pd.DataFrame({"About": ["Flume test"]}).to_excel(book, sheet_name="notes")
-        frame.to_excel(book, sheet_name="a", startrow=2, startcol=1)
+        frame.astype(object).fillna("#N/A").to_excel(book, sheet_name="a", startrow=2, startcol=1)
     observations = read_observations(tmp_path / "book.xlsx")
     assert_clean(observations)
     assert observations.readings[0].lines.tolist() == [4, 5]
