@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from latentda.core.errors import InputError
+
 
 @dataclass
 class Range:
@@ -17,24 +19,33 @@ class Range:
 
 @dataclass
 class Flow:
-    ranges: dict[str, Range] = field(default_factory=dict)
-    """By parameter, in the order of the design's dimensions. `(low, high)` is short for a `Range`."""
+    ranges: dict[str, Any] = field(default_factory=dict)
+    """Each parameter's `Range`, in the order of the design's dimensions. A dict or `(low, high)` becomes one.
+
+    Not typed as `Range`, because Hydra could then not add a parameter by an override.
+    """
 
     def __post_init__(self) -> None:
-        self.ranges = {name: _as_range(given) for name, given in self.ranges.items()}
+        self.ranges = {name: _as_range(name, given) for name, given in self.ranges.items()}
 
 
-def _as_range(given: Any) -> Range:
+def _as_range(name: str, given: Any) -> Range:
     if isinstance(given, Range):
         return given
-    return Range(**given) if isinstance(given, Mapping) else Range(*given)
+    try:
+        span = Range(**given) if isinstance(given, Mapping) else Range(*given)
+        return Range(float(span.low), float(span.high), span.log, str(span.units))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"flow.ranges.{name} is {given}. Give the numbers low and high, and optionally log and units."
+        ) from error
 
 
 @dataclass
 class CavityFlow(Flow):
     """A square cavity of side 1 m whose lid starts to slide at time 0."""
 
-    ranges: dict[str, Range] = field(
+    ranges: dict[str, Any] = field(
         default_factory=lambda: {
             "lid_speed": Range(0.5, 2.0, units="m s-1"),
             "density": Range(1.0, 5.0, units="kg m-3"),
@@ -52,7 +63,7 @@ class CavityFlow(Flow):
 class DamFlow(Flow):
     """Liquid flowing over a barrier, solved by OpenFOAM's interFoam."""
 
-    ranges: dict[str, Range] = field(
+    ranges: dict[str, Any] = field(
         default_factory=lambda: {
             "velocity": Range(0.3, 1.2, units="m s-1"),
             "barrier_height": Range(0.08, 0.16, units="m"),

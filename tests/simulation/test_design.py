@@ -63,9 +63,16 @@ def test_settings_serve_as_schemas(schema):
 
 
 def test_a_range_can_be_added_by_an_override():
-    override = OmegaConf.from_dotlist(["ranges.viscosity={low: 0.01, high: 0.1, log: true}"])
-    flow = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(CavityFlow), override))
+    config = OmegaConf.structured(CavityFlow)
+    OmegaConf.update(config, "ranges.viscosity", {"low": 0.01, "high": 0.1, "log": True}, force_add=True)
+    flow = OmegaConf.to_object(config)
     assert flow.ranges == {**CavityFlow().ranges, "viscosity": Range(0.01, 0.1, log=True)}
+
+
+@pytest.mark.parametrize("given", [{"lo": 1, "high": 2}, 3.0, ("a", "b")])
+def test_a_mistyped_range_is_named(given):
+    with pytest.raises(InputError, match=r"flow\.ranges\.density"):
+        CavityFlow({"density": given})
 
 
 def test_settings_import_no_slow_library():
