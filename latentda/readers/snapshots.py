@@ -46,6 +46,10 @@ def read_snapshots(source: SnapshotSource | None = None, **overrides: Any) -> Sn
         # Beside a file that has its own parameters, such a table is more likely about something else.
         if table is None and not (padded and snapshots.parameters):
             table = nearby
+    elif not isinstance(source, Mapping):
+        raise InputError(
+            "Give arrays by name, as in {'snapshots': fields, 'params': values, 'coords': points}."
+        )
     else:
         name = "the dataset" if isinstance(source, xr.Dataset) else "the arrays"
         dataset = source if isinstance(source, xr.Dataset) else label_arrays(source, name, settings)

@@ -139,6 +139,7 @@ def test_a_truncated_file_is_named(kind, runs, tmp_path):
         (lambda d: d.drop_vars(["speed", "nu"]), {}, "no parameters"),
         (lambda d: d.assign(u=d.u * np.inf), {}, "no usable run"),
         (lambda d: d.isel(case=[]), {}, "is empty"),
+        (lambda d: d.u.values, {}, "Give arrays by name"),
         (lambda d: d, {"fields": ["uu"]}, "Did you mean 'u'"),
         (lambda d: d, {"field": ["u"]}, "Did you mean 'fields'"),
         (lambda d: d, {"parameters": pd.DataFrame({"case": [0, 1, 2], "k": 1})}, "no row for run '10'"),
