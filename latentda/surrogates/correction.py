@@ -1,0 +1,107 @@
+"""A Gaussian-process model of what the surrogate gets wrong about some values, from held-out runs.
+
+value(θ) = share · surrogate(θ) + GP(θ) + error(θ). Share and kernel are chosen value by value, and the
+leave-one-out errors of the runs nearest θ describe the error that remains there.
+"""
+
+import torch
+from torch import Tensor
+
+from latentda.surrogates.kernels import NUGGETS, Kernels, Spectrum
+
+NEIGHBOURS = 96
+VALUES_PER_CHUNK = 512
+
+
+class Correction:
+    """Fitted to `truth` and to the surrogate's `held_out` predictions (run, value) at the unit `runs`."""
+
+    def __init__(self, kernels: Kernels, runs: Tensor, truth: Tensor, held_out: Tensor) -> None:
+        self.kernels, self.runs = kernels.to(runs.device), runs
+        self.spectrum = self.kernels.spectrum(runs)
+        truth, held_out = truth.double(), held_out.double()
+        # Leave-one-out variances, relative to each value's amplitude: (kernel, nugget, run).
+        self._held_out_variance = 1 / (self.spectrum.inverse @ self.spectrum.vectors.square().mT)
+        chunks = zip(truth.split(VALUES_PER_CHUNK, 1), held_out.split(VALUES_PER_CHUNK, 1), strict=True)
+        fits = [_fit(self.spectrum, self._held_out_variance, y - y.mean(0), h - h.mean(0)) for y, h in chunks]
+        self.share, self.kernel, self.nugget, weights, self.errors = (
+            torch.cat(part, -1) for part in zip(*fits, strict=True)
+        )
+        self.offset = truth.mean(0) - self.share * held_out.mean(0)
+        self._standardised = self.errors / self._held_out_variance[self.kernel, self.nugget].T.sqrt()
+
+        order = self.kernel.argsort(stable=True)
+        counts = self.kernel.bincount(minlength=len(self.kernels.metric))
+        self._weights = weights[:, order].split(counts.tolist(), 1)
+        self._unsort = order.argsort()
+        metrics = self.kernels.metric @ self.kernels.metric.mT
+        traces = metrics.diagonal(dim1=1, dim2=2).sum(-1)
+        self._metric = torch.einsum("k,kij->ij", counts / traces, metrics)
+
+    def __call__(self, unit: Tensor, predicted: Tensor) -> Tensor:
+        """The corrected values (case, value), given the surrogate's."""
+        blocks = zip(self.kernels(unit, self.runs), self._weights, strict=True)
+        process = torch.cat([similarity @ weights for similarity, weights in blocks], 1)[:, self._unsort]
+        return process + torch.addcmul(self.offset, self.share, predicted)
+
+    def neighbours(self, unit: Tensor, left_out: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The runs near each case, and weights that sum to one, as (case, neighbour)."""
+        offsets = unit[:, None] - self.runs
+        squared = ((offsets @ self._metric) * offsets).sum(-1).clamp_min(0)
+        if left_out is not None:
+            squared = squared.scatter(1, left_out[:, None], torch.inf)
+        squared, nearest = squared.topk(min(NEIGHBOURS, len(self.runs) - 1), largest=False)
+        reach = squared[:, min(15, squared.shape[1] - 1), None].clamp_min(1e-12)
+        return nearest, (-squared / reach).softmax(-1)
+
+    def error_samples(self, unit: Tensor, left_out: Tensor | None = None) -> Tensor:
+        """S (case, neighbour, value) such that SᵀS is the covariance of the error at each case.
+
+        With `left_out`, each case stands for that run, and is described as if the run were unknown.
+        """
+        if left_out is None:
+            projected = (self.kernels(unit, self.runs) @ self.spectrum.vectors).square()
+            unexplained = (Kernels.DIAGONAL - self.spectrum.inverse @ projected.mT).clamp_min(0)
+            variance = unexplained + NUGGETS.to(unit.device)[:, None]
+        else:
+            variance = self._held_out_variance[:, :, left_out]
+        nearest, weights = self.neighbours(unit, left_out)
+        spread = variance[self.kernel, self.nugget].T.sqrt()
+        return self._standardised[nearest].mul_(spread[:, None]).mul_(weights.sqrt()[:, :, None])
+
+
+def _fit(spectrum: Spectrum, variance: Tensor, truth: Tensor, held_out: Tensor) -> tuple[Tensor, ...]:
+    """Share, kernel, nugget (value,), then weights and leave-one-out errors (run, value), of centred values."""
+    y, h = spectrum.vectors.mT @ truth, spectrum.vectors.mT @ held_out
+    yy, yh, hh = spectrum.inverse @ (y * y), spectrum.inverse @ (y * h), spectrum.inverse @ (h * h)
+
+    def quadratic(share: Tensor) -> Tensor:
+        return (yy - 2 * share * yh + share.square() * hh).maximum(1e-14 * yy)
+
+    shares = (yh / hh.clamp_min(1e-300)).clamp(0, 1)
+    deviance, best = spectrum.deviance(quadratic(shares)).flatten(0, 1).min(0)
+    # A surrogate's errors mimic a shift of the parameters, which no weighting can undo. So it gets half
+    # its fitted share where it predicts no better than the process alone, and all where it is far better.
+    gain = (spectrum.deviance(yy).flatten(0, 1).amin(0) - deviance) / len(truth)
+    share = shares.flatten(0, 1).gather(0, best[None])[0] * gain.sigmoid()
+
+    deviance, nugget = spectrum.deviance(quadratic(share)).min(1)  # (kernel, value)
+    every = torch.arange(len(nugget), device=nugget.device)[:, None]
+    projected = y - share * h
+    scaled = spectrum.inverse[every, nugget].mT * projected
+    weights, variance = spectrum.vectors @ scaled, variance[every, nugget].mT  # (kernel, run, value)
+    errors = weights * variance
+    kernel = deviance.argmin(0)
+
+    # A run's error is measured with the kernel that the other runs choose, or it would flatter the model.
+    without = ((projected * scaled).sum(1, True) - weights * errors).clamp_min(1e-300)
+    log_determinant = -spectrum.inverse.log().sum(-1)[every, nugget][:, None] - variance.log()
+    unbiased = ((len(truth) - 1) * without.log() + log_determinant).min(0, True).indices
+    chosen = kernel.expand(1, len(truth), -1)
+    return (
+        share,
+        kernel,
+        nugget.gather(0, kernel[None])[0],
+        weights.gather(0, chosen)[0],
+        errors.gather(0, unbiased)[0],
+    )

@@ -1,0 +1,119 @@
+"""From snapshots to a model: split by case, train the surrogates, and keep the evidence on their error."""
+
+import hashlib
+import tempfile
+from contextlib import nullcontext
+from dataclasses import asdict, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from latentda.core.device import resolve_device
+from latentda.core.errors import InputError, require_known
+from latentda.core.parameters import ParameterSpace
+from latentda.core.snapshots import Snapshots
+from latentda.surrogates.held_out import FEWEST_RUNS, HeldOut, gather_held_out
+from latentda.surrogates.model import Model
+from latentda.surrogates.runs import common_times, store_runs
+from latentda.surrogates.surrogate import Surrogate
+from latentda.training.metrics import held_out_errors
+from latentda.training.network import train_network
+from latentda.training.settings import OACAE, RECIPES, Best, Recipe, TrainingSettings
+from latentda.training.stages import Log, StageRunner
+
+
+def fit(
+    snapshots: Snapshots,
+    surrogate: str | Recipe = "oacae",
+    *,
+    checkpoints: str | Path | None = None,
+    log: Log | None = None,
+    **settings: Any,
+) -> Model:
+    """Train a model. Further keywords are those of `TrainingSettings`.
+
+    With a `checkpoints` folder, the same call resumes where it was killed. `log` receives each epoch's losses.
+    """
+    if isinstance(surrogate, str):
+        require_known("surrogate", [surrogate], RECIPES)
+        surrogate = RECIPES[surrogate]()
+    surrogate.check()
+    if len(snapshots) < 2 * FEWEST_RUNS:
+        raise InputError(
+            f"{snapshots.source} has {len(snapshots)} usable runs. Training needs at least {2 * FEWEST_RUNS}, "
+            "and some tens to be of use."
+        )
+    training = TrainingSettings(**settings)
+    resolve_device(training.device)
+    with tempfile.TemporaryDirectory() if checkpoints is None else nullcontext(checkpoints) as folder:
+        return _fit(snapshots, surrogate, training, Path(folder), log)
+
+
+def split_by_case(count: int, recipe: Recipe, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each fold, the runs that it trains on and those held out from it."""
+    order = np.random.default_rng(seed).permutation(count)
+    if recipe.folds == 1:
+        held_out = [
+            order[: np.clip(round(recipe.validation_share * count), FEWEST_RUNS, count - FEWEST_RUNS)]
+        ]
+    else:
+        held_out = np.array_split(order, min(recipe.folds, count))
+    return [(np.setdiff1d(order, runs), np.sort(runs)) for runs in held_out]
+
+
+def _fit(
+    snapshots: Snapshots, recipe: Recipe, settings: TrainingSettings, folder: Path, log: Log | None
+) -> Model:
+    splits, everything = split_by_case(len(snapshots), recipe, settings.seed), np.arange(len(snapshots))
+    seen = splits[0][0] if recipe.folds == 1 else everything
+    space = ParameterSpace.from_runs(snapshots.select(seen).parameters, recipe.log_inputs)
+    parameters = space.to_unit({name: snapshots.parameters[name] for name in space.names})
+    store, layout = store_runs(snapshots, common_times(snapshots))
+
+    # Checkpoints of other data or another recipe must never be resumed.
+    identity = hashlib.sha256(
+        repr((recipe, settings.seed, settings.precision, layout.spread.tolist())).encode()
+    )
+    for tensor in (parameters, store.centre, store.present):
+        identity.update(tensor.numpy().tobytes())
+    runner = StageRunner(settings, folder / identity.hexdigest()[:16], log)
+
+    def train(name: str, split: tuple[np.ndarray, np.ndarray], seed: int) -> Surrogate:
+        assert isinstance(recipe, OACAE)
+        return train_network(recipe, store, parameters, layout, split, runner, name, seed)
+
+    if recipe.folds == 1:
+        main = train("main", splits[0], settings.seed)
+        folds = [(main, splits[0][1])]
+    else:
+        # No run is held out from the main surrogate, so a few of its own runs choose its best epoch.
+        main = train("main", (everything, splits[0][1][:16]), settings.seed)
+        folds = [
+            (train(f"fold{index}", split, settings.seed + index), split[1])
+            for index, split in enumerate(splits, 1)
+        ]
+    held_out = gather_held_out(store, parameters, folds, settings.seed)
+    corrected = isinstance(recipe, OACAE) and recipe.refine and recipe.modes is not None
+    model = Model(main, space, layout, held_out, _coefficients(main, held_out) if corrected else None)
+    model.record.update(
+        surrogate=recipe.name,
+        version=version("latentda"),
+        recipe=asdict(recipe),
+        settings=asdict(settings),
+        training_cases=[snapshots.cases[index] for index in seen],
+        left_out=dict(snapshots.left_out),
+        metrics=held_out_errors(model),
+        history=runner.history,
+    )
+    return model
+
+
+def _coefficients(surrogate: Surrogate, held_out: HeldOut) -> torch.Tensor:
+    encode = surrogate.readout.encode
+    runs = range(len(held_out.store))
+    return torch.stack(
+        [torch.stack([encode(held_out.store.read(n)), encode(held_out.predict_run(n))]) for n in runs], 1
+    )
