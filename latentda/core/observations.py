@@ -1,12 +1,18 @@
 """Measurements to calibrate against. Each case is a calibration problem of its own."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from latentda.core.errors import InputError
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+FieldFunction = Callable[[dict[str, "Tensor"]], "Tensor"]
 NoiseStd = float | Mapping[str, float] | None
 """A standard deviation in the field's units: one for all fields, one per field, or None to estimate it."""
 
@@ -55,6 +61,8 @@ class Observations:
     correlation: NoiseCorrelation = NoiseCorrelation()
     unreadable: Mapping[str, str] = field(default_factory=dict)
     """Columns that hold text, each with the message to raise should the model have a field of that name."""
+    units: Mapping[str, str] = field(default_factory=dict)
+    """By name of field, axis or `time`, where the source states them."""
     source: str = "the observations"
 
     def __post_init__(self) -> None:
@@ -69,6 +77,41 @@ class Observations:
     def __repr__(self) -> str:
         count = sum(int(np.isfinite(readings.values).sum()) for readings in self.readings)
         return f"Observations({count} values of {', '.join(self.fields)} in {len(self.readings)} cases)"
+
+
+@dataclass(frozen=True, eq=False)
+class DerivedObservations:
+    """Measurements of any differentiable function of the fields, such as a speed or a line average."""
+
+    operator: FieldFunction
+    """From each field by name, as (batch, time, y, x), to (batch, ...). Steady fields have no time axis."""
+    values: ArrayLike
+    """(value,) for one case, or (case, ...). NaN is a gap."""
+    times: ArrayLike | None = None
+    """The times of the fields that `operator` is given. By default, all of the model's."""
+    noise_std: ArrayLike | None = None
+    """One standard deviation, or one for each value of a case. None estimates it."""
+
+    def __post_init__(self) -> None:
+        table = self.table()
+        if np.isinf(table).any() or np.isnan(table).all(1).any():
+            raise InputError(
+                "Each case needs at least one value, and none may be infinite. Use NaN for gaps."
+            )
+        if self.noise_std is not None:
+            if np.size(self.noise_std) not in (1, table.shape[1]):
+                raise InputError(
+                    f"Give one noise_std, or one for each of the {table.shape[1]} values of a case."
+                )
+            check_noise_std(float(np.min(self.noise_std)))
+
+    def table(self) -> np.ndarray:
+        values = np.atleast_2d(np.asarray(self.values, float))
+        return values.reshape(len(values), -1)
+
+    @property
+    def cases(self) -> tuple[str, ...]:
+        return tuple(map(str, range(len(self.table()))))
 
 
 def check_noise_std(noise_std: NoiseStd) -> None:

@@ -150,7 +150,21 @@ def _from_table(source: TableSource, positions: TableSource | None, field: str |
         if label
     ]
     readings.sort(key=lambda one: natural_order(one.case))
-    return Observations(fields, tuple(readings), unreadable=unreadable, source=table.source)
+    named = {header: columns[header][1] for header in data} | dict(zip(table.axes(), "xyz", strict=False))
+    named |= {uncertainties[header]: named[header] for header in data if header in uncertainties}
+    units = _stated_units(named | ({time: "time"} if time else {}), table.source)
+    return Observations(fields, tuple(readings), unreadable=unreadable, units=units, source=table.source)
+
+
+def _stated_units(quantities: dict[str, str], source: str) -> dict[str, str]:
+    """The unit of each quantity, from the headers of the columns that hold it."""
+    units: dict[str, str] = {}
+    for header, quantity in quantities.items():
+        if (unit := split_unit(header)[1]) and units.setdefault(quantity, unit) != unit:
+            raise InputError(
+                f"{source}: '{header}' is in {unit}, but another column of {quantity} is in {units[quantity]}. Use one unit."
+            )
+    return units
 
 
 def _from_fields(
@@ -196,4 +210,4 @@ def _from_fields(
                 "Write NaN where nothing was measured."
             )
         readings.append(Readings(case, *shared[times.tobytes()], rows[:, value_columns], noise))
-    return Observations(fields, tuple(readings), source=layout.source)
+    return Observations(fields, tuple(readings), units=layout.units, source=layout.source)

@@ -30,6 +30,8 @@ class Correction:
         self.offset = truth.mean(0) - self.share * held_out.mean(0)
         self._standardised = self.errors / self._held_out_variance[self.kernel, self.nugget].T.sqrt()
 
+        self._further: Tensor | None = None
+
         order = self.kernel.argsort(stable=True)
         counts = self.kernel.bincount(minlength=len(self.kernels.metric))
         self._weights = weights[:, order].split(counts.tolist(), 1)
@@ -43,6 +45,10 @@ class Correction:
         blocks = zip(self.kernels(unit, self.runs), self._weights, strict=True)
         process = torch.cat([similarity @ weights for similarity, weights in blocks], 1)[:, self._unsort]
         return process + torch.addcmul(self.offset, self.share, predicted)
+
+    def add_error(self, errors: Tensor) -> None:
+        """Count a further error (run, value), which nearness to a run does not reduce."""
+        self.errors, self._further = self.errors + errors, errors
 
     def neighbours(self, unit: Tensor, left_out: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The runs near each case, and weights that sum to one, as (case, neighbour)."""
@@ -67,7 +73,10 @@ class Correction:
             variance = self._held_out_variance[:, :, left_out]
         nearest, weights = self.neighbours(unit, left_out)
         spread = variance[self.kernel, self.nugget].T.sqrt()
-        return self._standardised[nearest].mul_(spread[:, None]).mul_(weights.sqrt()[:, :, None])
+        samples = self._standardised[nearest].mul_(spread[:, None])
+        if self._further is not None:
+            samples += self._further[nearest]
+        return samples.mul_(weights.sqrt()[:, :, None])
 
 
 def _fit(spectrum: Spectrum, variance: Tensor, truth: Tensor, held_out: Tensor) -> tuple[Tensor, ...]:

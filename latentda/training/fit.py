@@ -104,6 +104,7 @@ def _fit(
         recipe=asdict(recipe),
         settings=asdict(settings),
         training_cases=[snapshots.cases[index] for index in seen],
+        training_points=np.stack([snapshots.parameters[name][seen] for name in space.names], -1).tolist(),
         left_out=dict(snapshots.left_out),
         metrics=held_out_errors(model),
         history=runner.history,

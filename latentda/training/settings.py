@@ -50,9 +50,9 @@ class OACAE(Recipe):
     batch_size: int = 256
     optimizer: str = "soap"
     """soap, with warm-up and decay, or adam at a constant rate."""
-    learning_rate: float = 0.01
+    learning_rate: float = 0.02
     weight_decay: float = 0.05
-    rank_penalty: float = 0.003
+    rank_penalty: float = 0.01
 
     def check(self) -> None:
         super().check()

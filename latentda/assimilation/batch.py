@@ -1,0 +1,34 @@
+"""Dataclasses of tensors that have a row per problem."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+SHARED = {"shared": True}
+"""Field metadata for a tensor that all rows have in common."""
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    def _rowwise(self) -> dict[str, Any]:
+        members = {each.name: getattr(self, each.name) for each in fields(self) if each.metadata != SHARED}
+        return {name: member for name, member in members.items() if isinstance(member, Tensor | Batch)}
+
+    def __len__(self) -> int:
+        return len(next(iter(self._rowwise().values())))
+
+    def __getitem__(self, rows: Tensor | slice) -> Self:
+        return replace(self, **{name: member[rows] for name, member in self._rowwise().items()})
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        joined = {
+            name: (torch.cat if isinstance(first, Tensor) else first.join)([getattr(p, name) for p in parts])
+            for name, first in parts[0]._rowwise().items()
+        }
+        return replace(parts[0], **joined)

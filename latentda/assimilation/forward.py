@@ -1,0 +1,76 @@
+"""The model as some sensors see it: H, corrected by the held-out runs, and the error that remains."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from latentda.assimilation.operators import Operator
+from latentda.surrogates.correction import Correction
+from latentda.surrogates.held_out import FEWEST_RUNS, HeldOut
+from latentda.surrogates.model import Model
+from latentda.surrogates.surrogate import Surrogate, unit_times
+
+VALUES_PER_EVALUATION = 2**21
+"""Batches are cut to about this many values, which bounds memory and keeps them in the cache."""
+
+
+class Forward:
+    """Depends only on the model and the sensors, so one serves any number of measurements."""
+
+    def __init__(
+        self, model: Model, operator: Callable[[int], Operator], corrected: bool, device: torch.device
+    ) -> None:
+        self.device, self._operator = device, operator(3)
+        frames, readout = self._operator.frames, model.surrogate.readout
+        self._times = unit_times(frames, model.layout.frame_count).to(device)
+        self._surrogate = self._through(model.surrogate)
+        self.dtype = readout.mean.dtype
+        self.step = 1e-3 if self.dtype == torch.float32 else 1e-7
+        self.correction: Correction | None = None
+        self.rehearsals: dict[object, Any] = {}
+        size = self._surrogate(model.space.mean[None].to(device)).shape[1]
+        self._rows = max(
+            VALUES_PER_EVALUATION // max(len(frames) * (readout.modes or len(readout.mean)), size), 1
+        )
+        self.runs = torch.empty(0, dtype=torch.long)
+        if corrected and model.held_out is not None:
+            self.runs = model.held_out.covering(frames)
+            if len(self.runs) >= FEWEST_RUNS:
+                self._correct(model.held_out, operator)
+                self.dtype, self.step = torch.float64, max(self.step, 1e-4)
+
+    def __call__(self, unit: Tensor) -> Tensor:
+        """(row, value) at unit parameters (row, parameter)."""
+        if len(unit) > self._rows:
+            return torch.cat([self(part) for part in unit.split(self._rows)])
+        predicted = self._surrogate(unit)
+        return predicted if self.correction is None else self.correction(unit, predicted)
+
+    def _through(self, surrogate: Surrogate) -> Callable[[Tensor], Tensor]:
+        if surrogate.readout.mean.device != self.device:
+            surrogate = deepcopy(surrogate).to(self.device)
+        observe = self._operator.after(surrogate.readout)
+        return lambda unit: observe(surrogate.features(unit.to(self.device), self._times))
+
+    def _correct(self, held_out: HeldOut, operator: Callable[[int], Operator]) -> None:
+        def in_parts(surrogate: Surrogate) -> Callable[[Tensor], Tensor]:
+            predict = self._through(surrogate)
+            return lambda unit: torch.cat([predict(part) for part in unit.split(self._rows)])
+
+        truth = self._observe_runs(held_out, self._operator)
+        parameters = held_out.parameters[self.runs].to(self.device)
+        self.correction = Correction(
+            held_out.kernels, parameters, truth, held_out.predict(self.runs, in_parts)
+        )
+        if self._operator.between_frames:
+            # The runs say nothing about times between frames. Two interpolations differ by about the error there.
+            self.correction.add_error(self._observe_runs(held_out, operator(1)) - truth)
+
+    def _observe_runs(self, held_out: HeldOut, operator: Operator) -> Tensor:
+        frames = operator.frames.numpy()
+        parts = self.runs.split(max(VALUES_PER_EVALUATION // (len(frames) * len(held_out.store.centre)), 1))
+        observed = [operator(held_out.store.read(part.numpy()[:, None], frames)) for part in parts]
+        return torch.cat(observed).to(self.device, torch.float64)

@@ -1,0 +1,81 @@
+"""From an analysis to the intervals and verdicts that a user is given. No doubtful case keeps a tight interval."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from latentda.assimilation import verdicts
+from latentda.assimilation.analysis import Analysis
+from latentda.assimilation.background import Background
+from latentda.assimilation.rehearsal import interval_arms
+from latentda.assimilation.verdicts import Verdict
+from latentda.core.parameters import Parameter
+
+OVERSHOOT_LIMIT = 2.5
+"""In standard deviations past a bound."""
+RIVAL_LIMIT = 6.0
+"""In -2 log posterior: odds of 20 to 1."""
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    lower: Tensor  # (case, control), in unit coordinates
+    upper: Tensor
+    samples: Tensor  # (case, sample, control)
+    verdicts: list[list[Verdict]]
+
+
+def make_intervals(
+    analysis: Analysis,
+    controls: tuple[Parameter, ...],
+    background: Background,
+    level: float,
+    stretch: Tensor | None,
+    found: list[list[Verdict]],
+) -> Intervals:
+    """`stretch` is rehearsal's, if there was one. A case with a verdict in `found` that voids it gets the bounds."""
+    estimate, low, high = analysis.solution.estimate, background.low, background.high
+    median, below, above = interval_arms(analysis, level, by_misfit=stretch is not None)
+    raw = interval_arms(analysis, level, by_misfit=False)[1]
+    factor = (1 if stretch is None else stretch) * below / raw
+    lower, upper = median - raw * factor, median + above * (1 if stretch is None else stretch)
+    samples = background.clip(median[:, None] + (analysis.samples - median[:, None]) * factor[:, None])
+    sigma = analysis.covariance.diagonal(dim1=1, dim2=2).sqrt() * factor.clamp_min(1)
+
+    unbounded = estimate + analysis.overshoot
+    beyond = (unbounded - background.clip(unbounded)) / sigma
+    for case, index in (beyond.abs() > OVERSHOOT_LIMIT).nonzero().tolist():
+        above_range = bool(beyond[case, index] > 0)
+        bound = (high if above_range else low)[index]
+        value, own = float(controls[index].from_unit(bound)), bool(0 < bound < 1)
+        found[case].append(verdicts.outside(controls[index], above_range, value, own))
+    # Holding one control at a bound biases the others by about the step that they were denied.
+    denied = (analysis.overshoot.abs() + 2 * sigma) * (beyond.abs() > OVERSHOOT_LIMIT).any(1, True)
+    lower, upper = lower.minimum(estimate - denied), upper.maximum(estimate + denied)
+
+    offsets = analysis.rivals - estimate[:, None]
+    inflation = factor.clamp_min(1).square().mean(1, True)
+    rival = (analysis.handicap < RIVAL_LIMIT * inflation) & (offsets.abs() > 4 * sigma[:, None] + 0.02).any(
+        -1
+    )
+    for case in rival.any(1).nonzero()[:, 0].tolist():
+        shifts = torch.cat([0 * offsets[case, :1], offsets[case, rival[case]]])
+        found[case].append(verdicts.ambiguous(controls, estimate[case] + shifts))
+        lower[case] += shifts.amin(0)
+        upper[case] += shifts.amax(0)
+        samples[case] = background.clip(samples[case] + shifts[torch.arange(samples.shape[1]) % len(shifts)])
+
+    for case in (~analysis.solution.converged).nonzero()[:, 0].tolist():
+        explanation = "The method stopped before it converged. Raise method.iterations."
+        found[case].append(Verdict("not_converged", "", explanation))
+    loose = (samples.std(1) * math.sqrt(12) > verdicts.UNDETERMINED).any(1) & ~rival.any(1)
+    for case, (each, is_loose) in enumerate(zip(found, loose.tolist(), strict=True)):
+        if any(verdict.voids for verdict in each):
+            lower[case], upper[case] = low, high
+            ranks = samples[case].argsort(0).argsort(0)
+            samples[case] = low + (high - low) * (ranks + 0.5) / len(ranks)
+        elif is_loose:
+            each.extend(verdicts.undetermined(controls, samples[case], analysis.covariance[case]))
+    return Intervals(background.clip(lower), background.clip(upper), samples, found)

@@ -1,0 +1,150 @@
+"""What can be wrong with a calibration, found from its residuals and posterior, and said in words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentda.assimilation.analysis import Analysis
+from latentda.assimilation.outliers import DEVIATION, channel_excess, misfit_level
+from latentda.assimilation.rehearsal import Rehearsal
+from latentda.assimilation.sites import Sites
+from latentda.core.layout import FieldLayout
+from latentda.core.parameters import Parameter, from_unit
+
+UNDETERMINED = 0.5
+"""A control is not determined if its posterior is still this share as wide as a flat prior on its range."""
+NOISE_LIMIT = 0.4
+"""Estimated noise above this share of a field's spread is more likely a wrong unit or column."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kind: str
+    """misfit, outside_range, undetermined, ambiguous, broken_sensor, not_converged or unchecked."""
+    subject: str
+    """In a few words, for the `status` column."""
+    explanation: str
+    controls: tuple[str, ...] | None = None
+    """The controls that it concerns, if not all."""
+    voids: bool = False
+    """Whether it leaves no interval to trust, so that the bounds are given instead."""
+
+    @property
+    def status(self) -> str:
+        return f"{self.kind}: {self.subject}" if self.subject else self.kind
+
+
+def judge_residuals(
+    analysis: Analysis,
+    channels: Tensor,
+    sites: Sites,
+    layout: FieldLayout,
+    spread: Tensor,
+    rehearsal: Rehearsal | None,
+) -> Iterator[tuple[int, Verdict]]:
+    """Misfit and broken sensors, by limits that rehearsed runs, and plain Gaussian noise, stay within."""
+    z, seen = analysis.z, analysis.variance.isfinite()
+    usual = (
+        (0.0, 0.0, 0.0)
+        if rehearsal is None
+        else (rehearsal.worst_misfit, rehearsal.worst_channel, rehearsal.worst_value)
+    )
+    excess = channel_excess(z, seen, channels)[:, channels]
+    wild_channel = seen & (excess > max(3.6, 1.15 * usual[1]))
+    wild = wild_channel | (z.abs() > max(7, 2 * usual[2]))
+
+    sensors = torch.as_tensor(sites.sensors, device=z.device)
+    total, broken = (_count_sensors(mask, sensors) for mask in (seen, wild))
+    excused = (broken <= (0.15 * total).clamp_min(1)) & (total >= 3)
+    counted = seen & ~(wild & excused[:, None])
+    limit = (0.15 + 4 * DEVIATION * counted.sum(1).clamp_min(1).rsqrt()).clamp_min(usual[0] + 0.15)
+    level = misfit_level(z, counted)
+    noisy = analysis.noise_std > NOISE_LIMIT * spread
+    misfit = (level > limit) | ~excused & (broken > 0) | noisy.any(1) | ~level.isfinite()
+
+    for case in misfit.nonzero()[:, 0].tolist():
+        size = float(z[case, seen[case]].square().mean().sqrt())
+        finding = (
+            f"The best fit leaves residuals of over {NOISE_LIMIT:.0%} of a field's own spread"
+            if noisy[case].any()
+            else f"The best fit leaves residuals {size:.3g} times what noise and surrogate error explain"
+        )
+        mend = "Check the units, the order of the columns, the known values and noise_std, and that this is the simulated flow."
+        yield case, Verdict("misfit", "the data do not fit the model", f"{finding}. {mend}", voids=True)
+    for case in (~misfit & (broken > 0)).nonzero()[:, 0].tolist():
+        values = wild[case].nonzero()[:, 0].cpu().numpy()
+        values = values[np.unique(channels.cpu().numpy()[values], return_index=True)[1]]
+        names = [sites.describe(n, layout) if sites.positions.shape[1] else f"value {n}" for n in values]
+        listed = " and ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+        explanation = f"Readings of {listed} disagree with all the others, and were given no weight."
+        yield case, Verdict("broken_sensor", listed, explanation)
+
+
+def outside(parameter: Parameter, above: bool, bound: float, own_bound: bool) -> Verdict:
+    side = f"{parameter.name} {'above' if above else 'below'} {bound:.4g}"
+    mend = "Widen its prior" if own_bound else "Simulate runs beyond it, and retrain"
+    return Verdict("outside_range", side, f"The data ask for {side}, where the estimate was stopped. {mend}.")
+
+
+def undetermined(controls: tuple[Parameter, ...], samples: Tensor, covariance: Tensor) -> Iterator[Verdict]:
+    """From one case's samples (sample, control) and unbounded covariance, in unit coordinates."""
+    loose = (samples.std(0) * 12**0.5 > UNDETERMINED).tolist()
+    spread = covariance.diagonal().sqrt()
+    # A control is in a combination if it would be far better known were the others given.
+    tied = (spread * torch.linalg.inv(covariance).diagonal().sqrt() > 3).tolist()
+    correlation = (covariance / spread / spread[:, None]).abs()
+    partners = [
+        n
+        for n in range(len(controls))
+        if tied[n] and any(loose[k] and tied[k] and correlation[n, k] > 0.5 for k in range(len(controls)))
+    ]
+    if len(partners) > 1:
+        names = tuple(controls[n].name for n in partners)
+        formula = _combination(
+            [controls[n] for n in partners], covariance[partners][:, partners], samples[:, partners]
+        )
+        explanation = f"These observations do not separate {' and '.join(names)}; they fix only {formula}. Give one of them as known, or a prior."
+        yield Verdict("undetermined", f"only {formula}", explanation, names)
+    for n, control in enumerate(controls):
+        if loose[n] and (n not in partners or len(partners) < 2):
+            explanation = f"These observations say little about {control.name}. Add sensors that respond to it; `latentda place` finds them."
+            yield Verdict("undetermined", control.name, explanation, (control.name,))
+
+
+def ambiguous(controls: tuple[Parameter, ...], solutions: Tensor) -> Verdict:
+    points = [
+        ", ".join(f"{c.name} {value:.4g}" for c, value in zip(controls, row, strict=True))
+        for row in from_unit(controls, solutions).tolist()
+    ]
+    explanation = f"Separate solutions fit about equally well: ({') and ('.join(points)}). The interval spans them. Add sensors or a prior."
+    return Verdict("ambiguous", f"{len(points)} solutions fit", explanation)
+
+
+def _count_sensors(mask: Tensor, sensors: Tensor) -> Tensor:
+    counts = torch.zeros(len(mask), int(sensors.max()) + 1, device=mask.device).index_add(
+        1, sensors, mask.float()
+    )
+    return (counts > 0).sum(1)
+
+
+def _combination(controls: list[Parameter], covariance: Tensor, samples: Tensor) -> str:
+    """The best-determined direction: a product of powers if all values are positive, else a weighted sum."""
+    direction = torch.linalg.eigh(covariance).eigenvectors[:, 0].cpu()
+    centre = samples.mean(0).cpu()
+    here, near = from_unit(tuple(controls), centre), from_unit(tuple(controls), centre + 1e-6)
+    product = all(control.low > 0 for control in controls)
+    weights = direction / ((near / here).log() if product else near - here)
+    weights = weights / weights.abs().max() * weights[-1].sign()
+    pairs = sorted(
+        zip(weights.tolist(), (control.name for control in controls), strict=True),
+        key=lambda pair: pair[0] < 0,
+    )
+    if not product:
+        return " + ".join(f"{weight:.2g} {name}" for weight, name in pairs).replace("+ -", "− ")
+    terms = (
+        ("× " if w > 0 else "/ ") + (name if abs(w) > 0.85 else f"{name}^{abs(w):.1g}") for w, name in pairs
+    )
+    return " ".join(terms)[2:]
