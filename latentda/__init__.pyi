@@ -35,3 +35,6 @@ from .training.settings import Best as Best
 from .training.settings import PaperCAE as PaperCAE
 from .training.settings import PaperOACAE as PaperOACAE
 from .training.settings import PodGpr as PodGpr
+from .assimilation.posterior import load_posterior as load_posterior
+from .studies.bands import predict_band as predict_band
+from .studies.placement import place as place

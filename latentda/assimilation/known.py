@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from latentda.core.units import require_same_units
 from latentda.readers.parameters import ParameterTable, read_parameter_table
 from latentda.surrogates.model import Model
 
-KnownValues = Mapping[str, ArrayLike] | pd.DataFrame | str | Path
+KnownValues: TypeAlias = Mapping[str, ArrayLike] | pd.DataFrame | str | Path
 
 
 def read_parameters(source: pd.DataFrame | str | Path, model: Model) -> ParameterTable:

@@ -103,7 +103,7 @@ class FunctionOperator:
         mixing = np.zeros((len(times), layout.frame_count))
         np.put_along_axis(mixing, indices, weights, 1)
         self.frames = torch.from_numpy(np.flatnonzero(mixing.any(0)))
-        self.between_frames = np.count_nonzero(mixing) > len(times)
+        self.between_frames = bool(np.count_nonzero(mixing) > len(times))
         self._mixing = torch.from_numpy(mixing)[:, self.frames]
 
     def __call__(self, frames: Tensor) -> Tensor:

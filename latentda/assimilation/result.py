@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from latentda.assimilation.posterior import Posterior
 from latentda.assimilation.sites import Sites
 from latentda.assimilation.verdicts import Verdict
 from latentda.surrogates.model import Model
@@ -75,6 +76,13 @@ class Calibration:
     def parameters(self) -> dict[str, np.ndarray]:
         """Every parameter of the model, estimated or known, by case: what `Model.predict` takes."""
         return {**dict(zip(self.controls, self.estimate.T, strict=True)), **self.known}
+
+    def posterior(self) -> Posterior:
+        values = self.parameters()
+        estimate = np.stack(list(values.values()), -1)
+        samples = estimate[:, None].repeat(self.samples.shape[1], 1)
+        samples[..., : len(self.controls)] = self.samples
+        return Posterior(self.cases, tuple(values), estimate, samples, self.level)
 
     def to_pandas(self) -> pd.DataFrame:
         """A row per case and control."""

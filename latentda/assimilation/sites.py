@@ -74,7 +74,7 @@ class Sites:
         moment = time[value], side
         weights, between_frames = (
             weights[value, corner] * shares[moment],
-            np.count_nonzero(shares) > len(times),
+            bool(np.count_nonzero(shares) > len(times)),
         )
         return LinearOperator(bins[value], frames[moment], sources, weights, between_frames)
 

@@ -1,6 +1,6 @@
 """What the dimensions and variables of a labelled dataset mean."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -105,6 +105,14 @@ class Layout:
     def times_of(self, index: int) -> np.ndarray:
         return np.sort(self._times[index])[: np.isfinite(self._times[index]).sum()]
 
+    def units(self, parameters: Iterable[str] = ()) -> dict[str, str]:
+        named = {name: name for name in parameters} | {field: name for field, (name, _) in self.fields.items()}
+        named |= {new: self.roles[old] for new, old in zip(AXES, self.axes, strict=False)}
+        named |= {} if self.steady else {"time": self.roles["time"]}
+        variables = self.dataset.variables
+        units = {new: variables[old].attrs.get("units") for new, old in named.items() if old in variables}
+        return {name: str(unit) for name, unit in units.items() if unit}
+
     def snapshots(self) -> Snapshots:
         variables = self.dataset.variables
         parameters = {
@@ -122,12 +130,6 @@ class Layout:
             and variables[swept].dtype.kind in "fiu"
         ):
             parameters = {swept: self._coordinates("case").ravel()}  # a sweep along one parameter
-        named = {name: name for name in parameters} | {
-            field: name for field, (name, _) in self.fields.items()
-        }
-        named |= {new: self.roles[old] for new, old in zip(AXES, self.axes, strict=False)}
-        named |= {} if self.steady else {"time": self.roles["time"]}
-        units = {new: variables[old].attrs.get("units") for new, old in named.items() if old in variables}
         return Snapshots(
             cases=self.cases,
             fields=tuple(self.fields),
@@ -135,7 +137,7 @@ class Layout:
             parameters=parameters,
             times=None if self.steady else tuple(map(self.times_of, range(len(self.cases)))),
             read_run=self.read,
-            units={name: str(unit) for name, unit in units.items() if unit},
+            units=self.units(parameters),
             source=self.source,
         )
 

@@ -210,4 +210,4 @@ def _from_fields(
                 "Write NaN where nothing was measured."
             )
         readings.append(Readings(case, *shared[times.tobytes()], rows[:, value_columns], noise))
-    return Observations(fields, tuple(readings), units=layout.units, source=layout.source)
+    return Observations(fields, tuple(readings), units=layout.units(), source=layout.source)

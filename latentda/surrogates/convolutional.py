@@ -15,11 +15,18 @@ def _coarsest(shape: Sequence[int]) -> list[int]:
     return [math.ceil(length / 2 ** len(CHANNELS)) for length in shape]
 
 
+class _ChannelsLast(nn.Module):
+    """Changes only the order in memory, in which max-pooling on a CPU is far faster."""
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return frames.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
 def max_pool_encoder(fields: int, shape: Sequence[int], width: int, latent_size: int) -> nn.Module:
     """From flat frames (frame, value) to codes (frame, latent)."""
     convolution = (nn.Conv1d, nn.Conv2d, nn.Conv3d)[len(shape) - 1]
     pool = (nn.MaxPool1d, nn.MaxPool2d, nn.MaxPool3d)[len(shape) - 1]
-    layers: list[nn.Module] = [nn.Unflatten(1, (fields, *shape))]
+    layers: list[nn.Module] = [nn.Sequential(nn.Unflatten(1, (fields, *shape)), _ChannelsLast())]
     for inputs, outputs in pairwise((fields, *CHANNELS)):
         layers += [convolution(inputs, outputs, 3, padding=1), pool(2, ceil_mode=True), nn.SiLU()]
     dense = perceptron(CHANNELS[-1] * math.prod(_coarsest(shape)), width, latent_size)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from latentda.surrogates.kernels import NUGGETS, Kernels, Spectrum
+from latentda.surrogates.neighbours import nearest_runs
 
 NEIGHBOURS = 96
 VALUES_PER_CHUNK = 512
@@ -36,9 +37,7 @@ class Correction:
         counts = self.kernel.bincount(minlength=len(self.kernels.metric))
         self._weights = weights[:, order].split(counts.tolist(), 1)
         self._unsort = order.argsort()
-        metrics = self.kernels.metric @ self.kernels.metric.mT
-        traces = metrics.diagonal(dim1=1, dim2=2).sum(-1)
-        self._metric = torch.einsum("k,kij->ij", counts / traces, metrics)
+        self._metric = self.kernels.mean_metric(counts)
 
     def __call__(self, unit: Tensor, predicted: Tensor) -> Tensor:
         """The corrected values (case, value), given the surrogate's."""
@@ -50,15 +49,13 @@ class Correction:
         """Count a further error (run, value), which nearness to a run does not reduce."""
         self.errors, self._further = self.errors + errors, errors
 
-    def neighbours(self, unit: Tensor, left_out: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The runs near each case, and weights that sum to one, as (case, neighbour)."""
-        offsets = unit[:, None] - self.runs
-        squared = ((offsets @ self._metric) * offsets).sum(-1).clamp_min(0)
-        if left_out is not None:
-            squared = squared.scatter(1, left_out[:, None], torch.inf)
-        squared, nearest = squared.topk(min(NEIGHBOURS, len(self.runs) - 1), largest=False)
-        reach = squared[:, min(15, squared.shape[1] - 1), None].clamp_min(1e-12)
-        return nearest, (-squared / reach).softmax(-1)
+    def held_out_variance(self) -> Tensor:
+        """(run, value): the variance of the error at each run, as the other runs describe it."""
+        runs = torch.arange(len(self.runs), device=self.runs.device)
+        nearest, weights = nearest_runs(self.runs, self.runs, self._metric, NEIGHBOURS, runs)
+        mixing = weights.new_zeros(len(runs), len(runs)).scatter(1, nearest, weights)
+        variance = mixing @ self._standardised.square() * self._held_out_variance[self.kernel, self.nugget].T
+        return variance if self._further is None else variance + mixing @ self._further.square()
 
     def error_samples(self, unit: Tensor, left_out: Tensor | None = None) -> Tensor:
         """S (case, neighbour, value) such that SᵀS is the covariance of the error at each case.
@@ -71,12 +68,26 @@ class Correction:
             variance = unexplained + NUGGETS.to(unit.device)[:, None]
         else:
             variance = self._held_out_variance[:, :, left_out]
-        nearest, weights = self.neighbours(unit, left_out)
+        nearest, weights = nearest_runs(unit, self.runs, self._metric, NEIGHBOURS, left_out)
         spread = variance[self.kernel, self.nugget].T.sqrt()
-        samples = self._standardised[nearest].mul_(spread[:, None])
+        samples = self._standardised[nearest]
+        if left_out is not None:
+            # The neighbours were predicted with that run's help, so their errors would give its own away.
+            shared = self._partial_correlation(left_out, nearest)
+            samples.addcmul_(shared, self._standardised[left_out, None], value=-1)
+            samples.mul_(shared.square_().neg_().add_(1).clamp_min_(1e-6).rsqrt_())
+        samples.mul_(spread[:, None])
         if self._further is not None:
             samples += self._further[nearest]
         return samples.mul_(weights.sqrt()[:, :, None])
+
+    def _partial_correlation(self, runs: Tensor, others: Tensor) -> Tensor:
+        """(case, other, value): the correlation between the leave-one-out errors of two runs."""
+        vectors, deviation = self.spectrum.vectors, self._held_out_variance.sqrt()
+        precision = (self.spectrum.inverse[:, :, None] * vectors[:, None, runs]).flatten(1, 2) @ vectors.mT
+        table = precision.unflatten(1, (len(NUGGETS), -1)) * deviation[:, :, None] * deviation[:, :, runs, None]
+        table = table.flatten(0, 1).permute(1, 2, 0).take_along_dim(others[..., None], 1)
+        return table.index_select(2, self.kernel * len(NUGGETS) + self.nugget)
 
 
 def _fit(spectrum: Spectrum, variance: Tensor, truth: Tensor, held_out: Tensor) -> tuple[Tensor, ...]:

@@ -26,12 +26,13 @@ from latentda.surrogates.held_out import HeldOut
 from latentda.surrogates.kernels import Kernels
 from latentda.surrogates.latent import LatentSurrogate
 from latentda.surrogates.model import Model
+from latentda.surrogates.pod_gpr import PodGprSurrogate
 from latentda.surrogates.runs import RunStore
 from latentda.surrogates.surrogate import Surrogate
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
-KINDS: dict[str, type[Surrogate]] = {"latent": LatentSurrogate}
+KINDS: dict[str, type[Surrogate]] = {"latent": LatentSurrogate, "pod_gpr": PodGprSurrogate}
 DATA_FILE = re.compile(r"tensors-[0-9a-f]{16}\.safetensors|runs-[0-9a-f]{16}\.npy")
 
 
@@ -148,11 +149,12 @@ def _model(manifest: dict[str, Any], tensors: dict[str, Tensor], runs_file: Path
     folds = [surrogates[index] for index in manifest["folds"]]
     parameters = tuple(Parameter(**entry) for entry in manifest["parameters"])
     domain = Grid(tuple(arrays("grid").values())) if group("grid") else Mesh(**arrays("mesh"))
+    layout: dict[str, Any] = {"times": None} | arrays("layout")
     return Model(
         surrogates[0],
         ParameterSpace(parameters, fixed=manifest["fixed"], **group("space")),
         FieldLayout(
-            tuple(manifest["fields"]), domain, units=manifest["units"], **{"times": None, **arrays("layout")}
+            tuple(manifest["fields"]), domain, units=manifest["units"], **layout
         ),
         HeldOut(store, surrogates=folds, kernels=Kernels(**group("kernels")), **group("held_out")),
         record=manifest["record"],

@@ -62,7 +62,7 @@ def wrap(
     It returns fields as (batch, field, y, x). `domain` may be a grid's coordinates, as [x, y]. `validation`
     runs give the domain, fields and times, and measure the function's error; without them it is taken as exact.
     """
-    space = ParameterSpace.uniform(tuple(Parameter(name, *map(float, span)) for name, span in ranges.items()))
+    space = ParameterSpace.uniform(tuple(Parameter(name, float(low), float(high)) for name, (low, high) in ranges.items()))
     if validation is not None:
         if len(validation) < FEWEST_RUNS:
             raise InputError(f"Give at least {FEWEST_RUNS} validation runs, or none.")

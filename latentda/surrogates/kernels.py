@@ -46,6 +46,11 @@ class Kernels:
         values, vectors = torch.linalg.eigh(self(runs, runs))
         return Spectrum(vectors, 1 / (values.clamp_min(0)[:, None] + NUGGETS.to(runs.device)[:, None]))
 
+    def mean_metric(self, weights: Tensor | float = 1.0) -> Tensor:
+        """(parameter, parameter): the directions in which the kernels, on average, tell runs apart."""
+        metrics = self.metric @ self.metric.mT
+        return torch.einsum("k,kij->ij", weights / metrics.diagonal(dim1=1, dim2=2).sum(-1), metrics)
+
     def to(self, device: torch.device) -> "Kernels":
         return Kernels(self.metric.to(device), self.bend.to(device), self.smoothness.to(device))
 

@@ -66,6 +66,10 @@ class FieldPredictor:
                 )
         return self.surrogate.readout(features)
 
+    def held_out_error(self, run: int) -> Tensor:
+        assert self.held_out is not None
+        return self.held_out_frames(run) - self.held_out.store.read(run)
+
     def as_run(self, frames: Tensor, times: np.ndarray | None = None) -> np.ndarray:
         """Frames (frame, value) as a run (time, field, point) at `times`, with NaN in solid cells."""
         if times is not None:

@@ -1,0 +1,52 @@
+"""What later commands need of a calibration: samples of every parameter, stored as plain arrays."""
+
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from latentda.core.errors import InputError
+from latentda.core.output import atomic
+
+FILE_NAME = "posterior.npz"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    cases: tuple[str, ...]
+    parameters: tuple[str, ...]
+    """The estimated ones, then the known ones, whose samples are all equal."""
+    estimate: np.ndarray  # (case, parameter)
+    samples: np.ndarray  # (case, sample, parameter)
+    level: float
+    model_path: str | None = None
+
+    def draw(self, count: int, seed: int = 0) -> dict[str, np.ndarray]:
+        """Distinct samples, from each case in turn."""
+        each = [np.random.default_rng(seed).permutation(np.unique(samples, axis=0)) for samples in self.samples]
+        if not 0 < count <= (most := len(each) * min(map(len, each))):
+            raise InputError(f"cases is {count}, but the calibration has from 1 to {most} samples to draw.")
+        drawn = [each[index % len(each)][index // len(each)] for index in range(count)]
+        return dict(zip(self.parameters, np.transpose(drawn), strict=True))
+
+    def save(self, folder: Path, model_path: str) -> None:
+        arrays = vars(self) | {"model_path": str(Path(model_path).absolute()), "format_version": FORMAT_VERSION}
+        with atomic(folder / FILE_NAME) as scratch:
+            np.savez(scratch, allow_pickle=False, **arrays)
+
+
+def load_posterior(folder: str | Path) -> Posterior:
+    """From the `out` folder of `latentda calibrate`."""
+    if not (path := Path(folder) / FILE_NAME).is_file():
+        raise InputError(f"{folder} has no {FILE_NAME}. Give the out= folder of `latentda calibrate`.")
+    try:
+        with np.load(path) as file:
+            stored = dict(file)
+        if stored["format_version"] <= FORMAT_VERSION:
+            names = tuple(stored["cases"].tolist()), tuple(stored["parameters"].tolist())
+            return Posterior(*names, stored["estimate"], stored["samples"], float(stored["level"]), str(stored["model_path"]))
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} is damaged ({error}). Calibrate again.") from error
+    raise InputError(f"{path} was written by a newer latentda. Upgrade latentda.")

@@ -1,0 +1,46 @@
+"""`latentda predict`."""
+
+from collections.abc import Mapping
+
+import latentda as lda
+from latentda.cli.job import Job
+from latentda.cli.schemas import PredictConfig
+from latentda.core.errors import InputError
+from latentda.core.output import refuse_to_replace
+
+
+def run(config: PredictConfig, job: Job) -> None:
+    if (config.parameters is None) == (config.calibration is None):
+        raise InputError("predict needs either parameters=, a table, or calibration=, the out= of calibrate.")
+    out = job.file("fields.nc")
+    series, animation = out.with_name(f"{out.stem}_vtk"), out.with_suffix(".gif")
+    for wanted, path in ((config.vtk, series), (config.animation, animation)):
+        refuse_to_replace(path, config.overwrite or not wanted)
+
+    posterior = None if config.calibration is None else lda.load_posterior(config.calibration)
+    if (model_path := config.model or (posterior and posterior.model_path)) is None:
+        raise InputError("predict needs model=. See `latentda predict --help`.")
+    model = lda.load(model_path)
+    if posterior is None:
+        from latentda.assimilation.known import read_parameters
+
+        table = None if isinstance(config.parameters, Mapping) else read_parameters(config.parameters, model)
+        values, cases = (config.parameters, None) if table is None else (table.values, table.cases)
+        fields = model.predict(values, config.times, cases=cases, extrapolate=config.extrapolate)
+        shown, edges = fields, []
+    else:
+        band = lda.predict_band(model, posterior, config.times)
+        fields, shown, edges = band.together(), band.estimate, [band.lower, band.upper]
+
+    lda.write_snapshots(fields, out)
+    print(f"Wrote {out}")
+    if config.vtk:
+        from latentda.report.vtk import write_vtk
+
+        write_vtk(fields, series)
+        print(f"Wrote {series}")
+    if config.animation:
+        from latentda.report.animation import write_animation
+
+        write_animation(shown, animation, *edges)
+        print(f"Wrote {animation}")

@@ -1,0 +1,112 @@
+"""Each command's keys. Defaults come from the settings that the Python API takes."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+from omegaconf import MISSING
+
+from latentda.assimilation.settings import METHODS, CalibrationSettings, Method
+from latentda.readers.settings import DataSettings
+from latentda.simulation.settings import FLOWS, CampaignSettings, Flow
+from latentda.studies.settings import ObservationDesign, PlacementSettings
+from latentda.training.settings import RECIPES, Recipe, TrainingSettings
+
+
+@dataclass
+class Logger:
+    wandb: bool = False
+    project: str = "latentda"
+    entity: str | None = None
+    group: str | None = None
+    """By default, the jobs of one sweep are one group."""
+    offline: bool = False
+
+
+@dataclass
+class Output:
+    out: str | None = None
+    overwrite: bool = False
+
+
+@dataclass
+class Measurements:
+    path: str = MISSING
+    noise_std: Any = None
+    positions: str | None = None
+    field: str | None = None
+    dimensions: dict[str, str] | None = None
+    correlation_length: float = 0.0
+    correlation_duration: float = 0.0
+
+
+@dataclass
+class SimulateConfig(CampaignSettings, Output):
+    flow: Flow = MISSING
+    extend: str | None = None
+    calibration: str | None = None
+
+
+@dataclass
+class InspectConfig(Output):
+    data: DataSettings = field(default_factory=DataSettings)
+
+
+@dataclass
+class TrainConfig(TrainingSettings, InspectConfig):
+    surrogate: Recipe = MISSING
+    logger: Logger = MISSING
+
+
+@dataclass
+class AssimilationConfig(CalibrationSettings, Output):
+    model: str = MISSING
+    priors: Any = None
+    method: Method = MISSING
+    logger: Logger = MISSING
+
+
+@dataclass
+class CalibrateConfig(AssimilationConfig):
+    observations: Measurements = field(default_factory=Measurements)
+    known: Any = None
+    """A mapping or a table's path. An empty mapping as the default would make Hydra reject its keys."""
+
+
+@dataclass
+class EvaluateConfig(AssimilationConfig, InspectConfig):
+    controls: list[str] | None = None
+    observations: ObservationDesign = field(default_factory=ObservationDesign)
+
+
+@dataclass
+class PredictConfig(Output):
+    model: str | None = None
+    parameters: Any = None
+    calibration: str | None = None
+    times: list[float] | None = None
+    extrapolate: bool = False
+    vtk: bool = False
+    animation: bool = False
+
+
+@dataclass
+class PlaceConfig(PlacementSettings, Output):
+    model: str = MISSING
+    controls: list[str] | None = None
+    observations: ObservationDesign = field(default_factory=ObservationDesign)
+
+
+def register() -> None:
+    store = ConfigStore.instance()
+    for schema in (SimulateConfig, InspectConfig, TrainConfig, CalibrateConfig, EvaluateConfig, PredictConfig, PlaceConfig):
+        store.store(f"{schema.__name__.removesuffix('Config').lower()}_schema", schema)
+    groups: dict[str, dict[str, Any]] = {"flow": FLOWS, "surrogate": RECIPES, "method": METHODS, "logger": {"local": Logger}}
+    for group, options in groups.items():
+        for name, node in options.items():
+            store.store(name, node, group)
+
+
+def settings_in(config: object, kind: type) -> dict[str, Any]:
+    """The keys that a command's `config` inherits from the settings class `kind`."""
+    return {each.name: getattr(config, each.name) for each in fields(kind)}

@@ -1,0 +1,25 @@
+"""`latentda train`."""
+
+import shutil
+
+import latentda as lda
+from latentda.cli.job import Job
+from latentda.cli.schemas import TrainConfig, settings_in
+from latentda.cli.tracking import tracked
+from latentda.training.settings import TrainingSettings
+
+
+def run(config: TrainConfig, job: Job) -> None:
+    out = job.folder("model.json", "report.html")
+    snapshots = lda.read_snapshots(**vars(config.data))
+    print(snapshots, *(f"Left out case {case}: {why}" for case, why in snapshots.left_out.items()), sep="\n")
+    from latentda.report.training import write_training_report
+
+    checkpoints, settings = out / ".checkpoints", settings_in(config, TrainingSettings)
+    with tracked(config.logger, job) as tracker:
+        model = lda.fit(snapshots, config.surrogate, checkpoints=checkpoints, log=tracker.log, **settings)
+        model.save(out, config.overwrite)
+        shutil.rmtree(checkpoints, ignore_errors=True)
+        tracker.log(model.record["metrics"])
+        tracker.log_results(write_training_report(model, out / "report.html", job.provenance()))
+    print(f"Field error on held-out runs: {model.record['metrics']['relative_l2']:.2%} (relative L2).\nWrote {out}")
