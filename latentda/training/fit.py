@@ -21,7 +21,8 @@ from latentda.surrogates.runs import common_times, store_runs
 from latentda.surrogates.surrogate import Surrogate
 from latentda.training.metrics import held_out_errors
 from latentda.training.network import train_network
-from latentda.training.settings import OACAE, RECIPES, Best, Recipe, TrainingSettings
+from latentda.training.pod_gpr import check_size, train_pod_gpr
+from latentda.training.settings import OACAE, RECIPES, Best, PodGpr, Recipe, TrainingSettings
 from latentda.training.stages import Log, StageRunner
 
 
@@ -71,7 +72,10 @@ def _fit(
     seen = splits[0][0] if recipe.folds == 1 else everything
     space = ParameterSpace.from_runs(snapshots.select(seen).parameters, recipe.log_inputs)
     parameters = space.to_unit({name: snapshots.parameters[name] for name in space.names})
-    store, layout = store_runs(snapshots, common_times(snapshots))
+    times = common_times(snapshots)
+    if isinstance(recipe, PodGpr):
+        check_size(recipe, len(snapshots), 1 if times is None else len(times), snapshots.source)
+    store, layout = store_runs(snapshots, times)
 
     # Checkpoints of other data or another recipe must never be resumed.
     identity = hashlib.sha256(
@@ -82,6 +86,9 @@ def _fit(
     runner = StageRunner(settings, folder / identity.hexdigest()[:16], log)
 
     def train(name: str, split: tuple[np.ndarray, np.ndarray], seed: int) -> Surrogate:
+        if isinstance(recipe, PodGpr):
+            device = resolve_device(settings.device)
+            return train_pod_gpr(recipe, store, parameters, len(layout.fields), split[0], device, seed)
         assert isinstance(recipe, OACAE)
         return train_network(recipe, store, parameters, layout, split, runner, name, seed)
 

@@ -96,6 +96,8 @@ class PodGpr(Recipe):
 
     name: str = "pod_gpr"
     modes: int = 64
+    iterations: int = 30
+    """The most steps of L-BFGS on each kernel's marginal likelihood."""
 
 
 @dataclass
