@@ -1,0 +1,122 @@
+"""The page of a calibration: the verdict first, then the evidence for it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from latentda.assimilation.result import CASES_SHOWN, Calibration, Fit
+from latentda.report.fields import MOST_FIELDS, MOST_SENSORS, Panel, View, field_figure, moment
+from latentda.report.figures import BLUE, label, panels, plot_decades, png, styled
+from latentda.report.page import Section, write_page
+from latentda.report.posterior import corner, estimates, most_correlated, prior_and_posterior
+from latentda.report.residuals import residual_section, sensor_positions
+from latentda.surrogates.surrogate import unit_times
+
+MOST_ROWS = 40
+
+
+@styled
+def write_calibration_report(
+    result: Calibration, path: str | Path, provenance: Mapping[str, str]
+) -> dict[str, bytes]:
+    """Write the page, and return its figures. Of many cases, the first flagged one is shown in detail."""
+    case = next((index for index, verdicts in enumerate(result.verdicts) if verdicts), 0)
+    sections = [
+        _verdict(result),
+        *([_overview(result, case)] if len(result.cases) > 1 else []),
+        _posterior(result, case),
+        residual_section(result.fits[case], result.model.layout),
+        _field(result, case),
+        _convergence(result.fits[case], result.method),
+        Section("What produced this", listing=provenance),
+    ]
+    return write_page(path, f"Calibration of {', '.join(result.controls)}", sections)
+
+
+def _verdict(result: Calibration) -> Section:
+    count, flagged = len(result.cases), sum(map(bool, result.verdicts))
+    if not flagged:
+        heading = "No check found a problem" + (f" in any of the {count:,} cases" if count > 1 else "")
+    elif count == 1:
+        heading = "Take care: " + "; ".join(v.status.replace("_", " ", 1) for v in result.verdicts[0])
+    else:
+        heading = f"Take care: {flagged:,} of {count:,} cases are flagged"
+    shown = int(np.clip(MOST_ROWS // len(result.controls), 1, CASES_SHOWN))
+    table = result.table(shown).drop(columns=["case"] if count == 1 else [])
+    table = table.drop(columns=[] if any(table.unit) else ["unit"])
+    return Section(heading, result.remarks(shown), [table], tone="bad" if flagged else "good")
+
+
+def _overview(result: Calibration, case: int) -> Section:
+    units = result.model.layout.units
+    spread = pd.DataFrame(
+        {
+            "parameter": [label(name, units) for name in result.controls],
+            "lowest estimate": result.estimate.min(0),
+            "median": np.median(result.estimate, 0),
+            "highest": result.estimate.max(0),
+            "median width of interval": np.median(result.upper - result.lower, 0),
+        }
+    )
+    kinds = Counter(kind for verdicts in result.verdicts for kind in {v.kind for v in verdicts})
+    findings = [pd.DataFrame(kinds.most_common(), columns=["finding", "cases"])] if kinds else []
+    which = "first that is flagged" if kinds else "first"
+    text = f"The sections after this one show case {result.cases[case]}, the {which}."
+    return Section("All cases", [text], [spread, *findings], {"estimates": png(estimates(result))})
+
+
+def _posterior(result: Calibration, case: int) -> Section:
+    shown = most_correlated(result, case)
+    text = "Each parameter's range before and after the measurements, then the posterior up close."
+    if len(shown) < len(result.controls):
+        text += f" The corner plot has the {len(shown)} parameters that are most correlated with another."
+    if len(shown) > 1:
+        text += " A slanted cloud means that one parameter can make up for the other."
+    known = ", ".join(
+        f"{name} {values[case]:.6g} {result.model.layout.units.get(name, '')}".rstrip()
+        for name, values in result.known.items()
+    )
+    figures = {
+        "prior against posterior": png(prior_and_posterior(result, case)),
+        "corner plot": png(corner(result, case, shown)),
+    }
+    return Section(
+        "Prior and posterior", [text, *([f"Taken as known: {known}."] if known else [])], (), figures
+    )
+
+
+@torch.no_grad()
+def _field(result: Calibration, case: int) -> Section:
+    model, layout, fit = result.model, result.model.layout, result.fits[case]
+    seen, frame = np.isfinite(fit.observed), layout.frame_count - 1
+    if layout.times is not None and fit.sites.positions.size:
+        frame = int(np.abs(layout.times - fit.sites.times[seen].max()).argmin())
+    # One frame of the bare surrogate: `predict` would first fit its correction to every frame.
+    unit = model.space.to_unit({name: values[case] for name, values in result.parameters().items()})
+    values = model.surrogate(unit, unit_times(torch.tensor([frame]), layout.frame_count))
+    values = np.where(layout.solid, np.nan, values.cpu().numpy().reshape(layout.solid.shape))
+
+    measured_first = list(dict.fromkeys([*np.unique(fit.sites.fields[seen]), *range(len(layout.fields))]))
+    shown = [
+        Panel(label(layout.fields[n], layout.units), values[n], sensors=sensor_positions(fit, n))
+        for n in measured_first[:MOST_FIELDS]
+    ]
+    text = f"The surrogate at the estimate{moment(layout.times, frame, layout.units)}."
+    if any(panel.sensors is not None and len(panel.sensors) <= MOST_SENSORS for panel in shown):
+        text += " Circles mark where each field was measured."
+    figure = field_figure(View(layout.domain, layout.units), [[panel] for panel in shown])
+    return Section("The calibrated field", [text], figures={"calibrated field": png(figure)})
+
+
+def _convergence(fit: Fit, method: str) -> Section:
+    if len(fit.costs) < 2 or not np.ptp(fit.costs):
+        return Section("Convergence", [f"Method {method}. It recorded no change in the cost."])
+    figure, (axes,) = panels(1, 2, 1.5)
+    plot_decades(axes, fit.costs - fit.costs.min(), color=BLUE, marker=".", markersize=3)
+    axes.set(xlabel="step", title="Cost above the lowest found")
+    text = f"Method {method} took the cost from {fit.costs[0]:.5g} to {fit.costs[-1]:.5g}."
+    return Section("Convergence", [text], figures={"convergence": png(figure)})

@@ -1,0 +1,106 @@
+"""What all figures share. Fixed layouts and no pyplot keep a page quick beside its calibration."""
+
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from PIL import Image
+
+from latentda.core.output import atomic
+
+# Okabe and Ito's colours, which stay distinct under colour blindness.
+BLUE, RED, GREEN, ORANGE, PINK, SKY = "#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9"
+INK, GREY = "#1c2430", "#b8bfc9"
+WIDTH = 10.0
+"""Of every figure, in inches like all lengths here, so that text has one size on a page."""
+LEFT, TOP, BOTTOM = 0.85, 0.4, 0.55
+LONGEST_NAME = 28
+
+styled = matplotlib.rc_context(
+    {
+        # Users' names are text, whatever dollar signs they hold.
+        "text.parse_math": False,
+        "text.usetex": False,
+        "axes.formatter.use_mathtext": False,
+        "axes.formatter.useoffset": False,
+        "axes.formatter.limits": (-4, 6),
+        "axes.edgecolor": "#6b7380",
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.titlelocation": "left",
+        "axes.titlesize": 10,
+        "axes.titley": 1.0,  # spares the search for a free place
+        "figure.dpi": 120,
+        "font.size": 9,
+        "legend.frameon": False,
+    }
+)
+"""Decorates each function that both makes and renders figures."""
+
+
+def shorten(name: str) -> str:
+    return name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 1] + "…"
+
+
+def label(name: str, units: Mapping[str, str]) -> str:
+    return f"{shorten(name)} [{units[name]}]" if units.get(name) else shorten(name)
+
+
+def add_axes(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:
+    """`top` is measured down from the figure's upper edge."""
+    across, down = figure.get_size_inches()
+    axes = figure.add_axes((left / across, 1 - (top + height) / down, width / across, height / down))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    return axes
+
+
+def panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
+    """`count` axes of one `height`, row by row."""
+    pitch, step = (WIDTH - 0.25) / columns, TOP + height + BOTTOM
+    figure = Figure((WIDTH, -(-count // columns) * step))
+    return figure, [
+        add_axes(figure, LEFT + n % columns * pitch, TOP + n // columns * step, pitch - LEFT, height)
+        for n in range(count)
+    ]
+
+
+def key(figure: Figure, axes: Axes) -> None:
+    """The legend of `axes`, in the figure's upper right corner."""
+    figure.legend(*axes.get_legend_handles_labels(), loc="upper right", ncols=4, borderaxespad=0.1)
+
+
+def plot_decades(axes: Axes, values: Sequence[float] | np.ndarray, first: int = 1, **style: Any) -> None:
+    """Positive values against their count, on a logarithmic axis without mathtext or minor ticks."""
+    values = np.asarray(values, float)
+    axes.plot(first + np.arange(len(values)), np.log10(np.where(values > 0, values, np.nan)), **style)
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    axes.yaxis.set_major_formatter(lambda power, _: f"{10**power:.3g}")
+
+
+def render(figure: Figure) -> Image.Image:
+    canvas = FigureCanvasAgg(figure)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a script that the font lacks still shows in the tables
+        canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+def png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    render(figure).save(buffer, "png", compress_level=1)
+    return buffer.getvalue()
+
+
+def write_png(figure: Figure, path: str | Path) -> None:
+    with atomic(Path(path)) as scratch:
+        render(figure).save(scratch, "png")

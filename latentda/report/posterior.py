@@ -1,0 +1,112 @@
+"""Figures of what a calibration says about its parameters."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from latentda.assimilation.result import Calibration
+from latentda.report.figures import BLUE, GREY, INK, RED, SKY, WIDTH, add_axes, key, label, panels
+
+MOST_IN_CORNER = 5
+MOST_DOTS = 1000
+
+
+def outline(samples: np.ndarray, bins: int = 24) -> tuple[np.ndarray, np.ndarray]:
+    """A lightly smoothed histogram as a curve whose peak is 1."""
+    low, span = samples.min(), np.ptp(samples)
+    counts = np.histogram((samples - low) / (span or 1), bins, (0, 1))[0]
+    smooth = np.convolve(np.pad(counts, 1, "edge"), [1, 2, 1], "valid")
+    places = np.r_[0, 0, (np.arange(bins) + 0.5) / bins, 1, 1]
+    return low + span * places, np.r_[0, smooth[0], smooth, smooth[-1], 0] / smooth.max()
+
+
+def prior_and_posterior(result: Calibration, case: int) -> Figure:
+    """A row per control, each spanning its training range. One set of axes holds them all, which is quick."""
+    count, units = len(result.controls), result.model.layout.units
+    figure = Figure((WIDTH, 0.4 + 0.7 * count))
+    axes = add_axes(figure, 2.4, 0.3, WIDTH - 2.8, 0.7 * count)
+    axes.set(xlim=(-0.005, 1.005), ylim=(0.7 - count, 0.7))
+    axes.set_axis_off()
+    for row, name in enumerate(result.controls):
+        low, high = result.model.space[name].low, result.model.space[name].high
+        for word, samples, colour in (
+            ("prior", result.prior_samples, GREY),
+            ("posterior", result.samples[case], BLUE),
+        ):
+            x, y = outline((samples[:, row] - low) / (high - low))
+            axes.fill(x, 0.6 * y - row, color=colour, alpha=0.75, label=None if row else word)
+        axes.plot([0, 1], [-row, -row], color=INK, linewidth=0.8)
+        axes.text(-0.02, 0.2 - row, label(name, units), ha="right", size=10)
+        for share in (0, 0.5, 1):
+            axes.text(share, -0.07 - row, f"{low + share * (high - low):.3g}", ha="center", va="top")
+    key(figure, axes)
+    return figure
+
+
+def marginal(axes: Axes, result: Calibration, case: int, control: int) -> None:
+    """One control's posterior up close, with its estimate and interval."""
+    axes.fill(
+        *outline(result.samples[case, :, control]), color=SKY, alpha=0.6, linewidth=0, label="posterior"
+    )
+    ends = result.lower[case, control], result.upper[case, control]
+    axes.plot(ends, [0.08, 0.08], color=BLUE, linewidth=2.5, label=f"{100 * result.level:g}% interval")
+    axes.plot(result.estimate[case, control], 0.08, "o", color=INK, label="estimate")
+    axes.set(yticks=[], ylim=(0, 1.05))
+    axes.spines["left"].set_visible(False)
+    axes.locator_params("x", nbins=3)
+
+
+def most_correlated(result: Calibration, case: int) -> list[int]:
+    """The controls for the corner plot: all of a few, or else those most tied to another."""
+    samples = result.samples[case]
+    standard = (samples - samples.mean(0)) / np.maximum(samples.std(0), 1e-300)
+    ties = np.abs(standard.T @ standard) * (1 - np.eye(len(result.controls)))
+    return sorted(np.argsort(-ties.max(1), kind="stable")[:MOST_IN_CORNER].tolist())
+
+
+def corner(result: Calibration, case: int, shown: list[int]) -> Figure:
+    samples, estimate = result.samples[case], result.estimate[case]
+    dots = samples[:: -(-len(samples) // MOST_DOTS)]
+    names = [label(name, result.model.layout.units) for name in result.controls]
+    width, height = min(8.7 / len(shown), 3.2), min(5.6 / len(shown), 1.7)
+    figure, limits = Figure((WIDTH, len(shown) * height + 0.55)), {}
+    for row, down in enumerate(shown):
+        for column, across in reversed(list(enumerate(shown[: row + 1]))):
+            axes = add_axes(figure, 1.1 + column * width, 0.15 + row * height, width - 0.25, height - 0.15)
+            if row == column:
+                marginal(axes, result, case, down)
+                limits[down] = axes.get_xlim()
+            else:
+                axes.plot(dots[:, across], dots[:, down], ".", color=BLUE, alpha=0.3, markersize=3, mew=0)
+                axes.plot(estimate[across], estimate[down], "o", color=INK)
+                axes.set(xlim=limits[across], ylim=limits[down])
+                axes.locator_params(nbins=3)
+                axes.set(yticks=[]) if column else axes.set(ylabel=names[down])
+            axes.set(xlabel=names[across]) if row == len(shown) - 1 else axes.set(xticks=[])
+    key(figure, figure.axes[0])
+    return figure
+
+
+def estimates(result: Calibration, truth: np.ndarray | None = None) -> Figure:
+    """Every case's estimate and interval, against its place in the list or else against the `truth`."""
+    count, flagged = len(result.controls), result.status != "ok"
+    figure, each = panels(
+        count, min(max(count, 2), 3 if count in (5, 6, 9) else 4), 2.4 if count < 3 else 1.7
+    )
+    size = 4 if len(result.cases) < 100 else 2
+    for n, (axes, name) in enumerate(zip(each, result.controls, strict=True)):
+        x = np.arange(1, len(result.cases) + 1) if truth is None else truth[:, n]
+        axes.vlines(
+            x, result.lower[:, n], result.upper[:, n], color=SKY, linewidth=size / 3, label="interval"
+        )
+        for word, chosen, marker, colour in (("ok", ~flagged, "o", BLUE), ("flagged", flagged, "x", RED)):
+            y = np.where(chosen[:, n], result.estimate[:, n], np.nan)
+            axes.plot(x, y, marker, color=colour, markersize=size, label=word)
+        axes.set(ylabel="estimate", xlabel="case, in order" if truth is None else "true value")
+        axes.set_title(label(name, result.model.layout.units), size=9)
+        if truth is None:
+            axes.locator_params("x", integer=True)
+        else:
+            axes.plot(*[[x.min(), x.max()]] * 2, color=GREY, linewidth=1, zorder=0)
+    key(figure, each[0])
+    return figure
