@@ -25,7 +25,7 @@ def write_animation(
     """The run at index `case` on fixed colour scales and, given both ends of a band, the band's width."""
     times, view = mean.times_of(case), View(mean.domain, mean.units)
     shown = np.linspace(0, len(times) - 1, min(len(times), MOST_FRAMES)).round().astype(int)
-    series = [("{}", mean.read_run(case)[shown], "viridis")]
+    series: list[tuple[str, np.ndarray, str | None]] = [("{}", mean.read_run(case)[shown], None)]
     if lower is not None and upper is not None:
         series.append(("Band width, {}", upper.read_run(case)[shown] - lower.read_run(case)[shown], "magma"))
     columns = [
@@ -43,10 +43,10 @@ def write_animation(
         when = moment(None if mean.times is None else times, index, mean.units)
         figure.text(0.5, 0.1 / figure.get_figheight(), f"Case {mean.cases[case]}{when}", ha="center", size=11)
         figure.set_dpi(90)
-        # The first frame's colour bars hold every colour, and one palette keeps the rest from flickering.
-        images.append(
-            render(figure).quantize(palette=images[0] if images else None, dither=Image.Dither.NONE)
-        )
+        images.append(render(figure))
+    # The first frame's colour bars hold every colour, and one palette keeps the frames from flickering.
+    palette = images[0].quantize()
+    images = [image.quantize(palette=palette, dither=Image.Dither.NONE) for image in images]
     duration = min(1000 * SECONDS / len(images), 500)
     with atomic(Path(path)) as scratch:
         images[0].save(scratch, "gif", save_all=True, append_images=images[1:], duration=duration, loop=0)

@@ -1,6 +1,5 @@
 """The page of a calibration: the verdict first, then the evidence for it."""
 
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,10 +9,10 @@ import torch
 
 from latentda.assimilation.result import CASES_SHOWN, Calibration, Fit
 from latentda.report.fields import MOST_FIELDS, MOST_SENSORS, Panel, View, field_figure, moment
-from latentda.report.figures import BLUE, label, panels, plot_decades, png, styled
+from latentda.report.figures import BLUE, label, listed, panels, plot_decades, png, styled
 from latentda.report.page import Section, write_page
 from latentda.report.posterior import corner, estimates, most_correlated, prior_and_posterior
-from latentda.report.residuals import residual_section, sensor_positions
+from latentda.report.residuals import residual_section, sensors_of
 from latentda.surrogates.surrogate import unit_times
 
 MOST_ROWS = 40
@@ -34,7 +33,7 @@ def write_calibration_report(
         _convergence(result.fits[case], result.method),
         Section("What produced this", listing=provenance),
     ]
-    return write_page(path, f"Calibration of {', '.join(result.controls)}", sections)
+    return write_page(path, f"Calibration of {listed(result.controls)}", sections)
 
 
 def _verdict(result: Calibration) -> Section:
@@ -62,10 +61,14 @@ def _overview(result: Calibration, case: int) -> Section:
             "median width of interval": np.median(result.upper - result.lower, 0),
         }
     )
-    kinds = Counter(kind for verdicts in result.verdicts for kind in {v.kind for v in verdicts})
-    findings = [pd.DataFrame(kinds.most_common(), columns=["finding", "cases"])] if kinds else []
+    kinds: dict[str, list[str]] = {}
+    for name, verdicts in zip(result.cases, result.verdicts, strict=True):
+        for kind in dict.fromkeys(verdict.kind for verdict in verdicts):
+            kinds.setdefault(kind, []).append(name)
+    findings = [pd.DataFrame({"finding": list(kinds), "cases": map(listed, kinds.values())})] if kinds else []
     which = "first that is flagged" if kinds else "first"
     text = f"The sections after this one show case {result.cases[case]}, the {which}."
+    text = " ".join([text, *(verdict.explanation for verdict in result.verdicts[case])])
     return Section("All cases", [text], [spread, *findings], {"estimates": png(estimates(result))})
 
 
@@ -102,13 +105,15 @@ def _field(result: Calibration, case: int) -> Section:
 
     measured_first = list(dict.fromkeys([*np.unique(fit.sites.fields[seen]), *range(len(layout.fields))]))
     shown = [
-        Panel(label(layout.fields[n], layout.units), values[n], sensors=sensor_positions(fit, n))
+        Panel(label(layout.fields[n], layout.units), values[n], None, *sensors_of(fit, n))
         for n in measured_first[:MOST_FIELDS]
     ]
     text = f"The surrogate at the estimate{moment(layout.times, frame, layout.units)}."
-    if any(panel.sensors is not None and len(panel.sensors) <= MOST_SENSORS for panel in shown):
-        text += " Circles mark where each field was measured."
-    figure = field_figure(View(layout.domain, layout.units), [[panel] for panel in shown])
+    if any(0 < len(panel.sensors) <= MOST_SENSORS for panel in shown):
+        text += " Circles mark where each field was measured; very many readings are averaged into fewer."
+    figure = field_figure(
+        View(layout.domain, layout.units), [[panel] for panel in shown], large=len(shown) <= 2
+    )
     return Section("The calibrated field", [text], figures={"calibrated field": png(figure)})
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from latentda.report.fields import View, comparison, moment
-from latentda.report.figures import BLUE, GREY, WIDTH, add_axes, key, png, shorten, styled
+from latentda.report.figures import BLUE, GREY, WIDTH, add_axes, key, listed, png, shorten, styled
 from latentda.report.page import Section, write_page
 from latentda.report.posterior import estimates
 from latentda.studies.twin import Evaluation
@@ -38,8 +38,11 @@ def write_evaluation_report(
         Section("Summary", [*evaluation.remarks(), *result.notes], [summary]),
         Section(
             "True against estimated",
-            ["An interval that crosses the grey diagonal holds the truth."],
-            figures={"true against estimated": png(estimates(result, evaluation.truth))},
+            ["An interval that crosses the grey line holds the truth."],
+            figures={
+                "true against estimated": png(estimates(result, evaluation.truth)),
+                "errors": png(estimates(result, evaluation.truth, errors=True)),
+            },
         ),
         Section(
             "Coverage",
@@ -53,7 +56,7 @@ def write_evaluation_report(
         ),
         Section("What produced this", listing=provenance),
     ]
-    return write_page(path, f"Twin experiments on {', '.join(result.controls)}", sections)
+    return write_page(path, f"Twin experiments on {listed(result.controls)}", sections)
 
 
 def calibrated_frames(evaluation: Evaluation, case: int) -> Frames:

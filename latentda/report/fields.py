@@ -1,16 +1,18 @@
 """Drawing fields on any domain: a curve in 1-D, a map in 2-D, and a map of the middle slice in 3-D."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import offset_copy
 
 from latentda.core.domain import Domain, Grid
-from latentda.report.figures import BLUE, BOTTOM, INK, LEFT, TOP, WIDTH, add_axes, label
+from latentda.report.figures import BLUE, BOTTOM, GREY, INK, LEFT, TOP, WIDTH, add_axes, label
 
 MOST_FIELDS = 4
 MOST_SENSORS = 300
@@ -18,6 +20,7 @@ MOST_SENSORS = 300
 MOST_SLENDER = 25
 """A domain longer than this many times its width is drawn stretched, and says so."""
 COLOUR_BAR = 0.8
+NAME_TAG = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5}
 # Where a plane cuts a tetrahedron, by how many corners lie below it: triangles, each as three cut edges.
 CUTS = {
     1: [[(0, 1), (0, 2), (0, 3)]],
@@ -30,18 +33,21 @@ CUTS = {
 class Scale:
     low: float
     high: float
-    colours: str = "viridis"
+    colours: str
 
     @classmethod
-    def of(cls, *arrays: np.ndarray, colours: str = "viridis") -> "Scale":
+    def of(cls, *arrays: np.ndarray, colours: str | None = None) -> "Scale":
+        """Unless `colours` are given, values with much of both signs get a map that is centred on zero."""
         finite = np.concatenate([values[np.isfinite(values)] for values in arrays])
         low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
-        return cls(low, high if high > low else low + (abs(low) or 1), colours)
+        if colours is None and min(-low, high) > 0.2 * (reach := max(-low, high)):
+            return cls(-reach, reach, "RdBu_r")
+        return cls(low, high if high > low else low + (abs(low) or 1), colours or "viridis")
 
     @classmethod
-    def about_zero(cls, values: np.ndarray) -> "Scale":
+    def of_error(cls, values: np.ndarray) -> "Scale":
         reach = cls.of(np.abs(values), np.zeros(1)).high
-        return cls(-reach, reach, "RdBu_r")
+        return cls(-reach, reach, "PuOr_r")
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +55,9 @@ class Panel:
     title: str
     values: np.ndarray  # (point,), NaN in solid cells
     scale: Scale | None = None
-    sensors: np.ndarray | None = None  # (sensor, axis)
-    numbered: bool = False
+    sensors: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # (sensor, axis)
+    names: Sequence[str] = ()
+    """Of the sensors, to be written beside them."""
 
 
 class View:
@@ -110,43 +117,54 @@ class View:
             drawn = self._paint(axes, places, values, scale)
             axes.set(ylabel=label(names[1], self.units), xlim=self.domain.bounds[self.axes[0]])
             axes.set_ylim(self.domain.bounds[self.axes[1]])
+            axes.set_facecolor(GREY)  # or solid cells would pass for zeros
             axes.spines[:].set_visible(True)
-        if panel.sensors is not None and 0 < len(panel.sensors) <= MOST_SENSORS:
+        if 0 < len(panel.sensors) <= MOST_SENSORS:
             marks = panel.sensors[:, self.axes]
             if len(self.axes) == 1:
                 marks = np.c_[marks, np.interp(marks[:, 0], places[0], values)]
-            size = 11 if panel.numbered else 4.5
-            axes.plot(*marks.T, "o", color="white", markeredgecolor=INK, markersize=size, clip_on=False)
-            for number, (x, y) in enumerate(marks if panel.numbered else (), 1):
-                axes.text(x, y, str(number), ha="center", va="center_baseline", size=7)
+            axes.plot(*marks.T, "o", color="white", markeredgecolor=INK, markersize=4.5, clip_on=False)
+            beside = offset_copy(axes.transData, cast(Figure, axes.figure), 4, 0, "points")
+            for name, (x, y) in zip(panel.names, marks, strict=False):
+                axes.text(x, y, name, transform=beside, va="center", size=7, bbox=NAME_TAG)
         return drawn
 
     def _paint(
         self, axes: Axes, places: list[np.ndarray], values: np.ndarray, scale: Scale
     ) -> ScalarMappable:
+        x, y = places
         if self.triangles is not None:
-            fluid = self.triangles[np.isfinite(values[self.triangles]).all(1)]
+            solid = np.isnan(values[self.triangles]).any(1)
             drawn: ScalarMappable = axes.tripcolor(
-                *places, np.nan_to_num(values), triangles=fluid, shading="gouraud"
+                x, y, np.nan_to_num(values), triangles=self.triangles, mask=solid, shading="gouraud"
             )
         else:
-            x, y = map(np.unique, places)
+            x, y = np.unique(x), np.unique(y)
             drawn = axes.pcolormesh(x, y, values.reshape(len(y), len(x)), shading="nearest")
         drawn.set_cmap(scale.colours)
         drawn.set_clim(scale.low, scale.high)
         return drawn
 
 
-def field_figure(view: View, groups: Sequence[Sequence[Panel]], below: float = 0.0) -> Figure:
-    """Panels at true aspect, with room `below`. Each group is a row or, on a wide domain, a column."""
+def field_figure(
+    view: View, groups: Sequence[Sequence[Panel]], below: float = 0.0, large: bool = False
+) -> Figure:
+    """Panels at true aspect, with room `below`. Each group is a row or, on a wide domain, a column.
+
+    With `large`, a wide domain takes the figure's whole width.
+    """
     size, wide = len(groups[0]), view.aspect > 2.2
     if wide or size == 1:
-        columns = min(len(groups), (1 if view.aspect > 7 else 2) if wide else 3)
+        columns = min(len(groups), (1 if large or view.aspect > 7 else 2) if wide else 3)
         cells = [(g // columns * size + n, g % columns) for g in range(len(groups)) for n in range(size)]
     else:
-        columns, cells = size, [(g, n) for g in range(len(groups)) for n in range(size)]
+        columns = 4 if size == 2 and len(groups) > 2 else size
+        cells = [divmod(n, columns) for n in range(len(groups) * size)]
     pitch = WIDTH / columns
-    width = min(pitch - LEFT - (COLOUR_BAR if len(view.axes) == 2 else 0.2), 3.2 * view.aspect)
+    width = min(
+        pitch - LEFT - (COLOUR_BAR if len(view.axes) == 2 else 0.2),
+        (2.2 if len(view.axes) == 1 else 3.2) * view.aspect,
+    )
     height = width / view.aspect
     step = TOP + height + BOTTOM - 0.08
     figure = Figure((WIDTH, (max(cells)[0] + 1) * step + below))
@@ -157,7 +175,7 @@ def field_figure(view: View, groups: Sequence[Sequence[Panel]], below: float = 0
             axes.locator_params("y", nbins=2)
         if (drawn := view.draw(axes, panel)) is not None:
             bar = add_axes(figure, left + width + 0.08, top, 0.1, height)
-            figure.colorbar(drawn, bar, ticks=MaxNLocator(4 if height > 0.7 else 2), format="%.4g")
+            figure.colorbar(drawn, bar, ticks=MaxNLocator(4 if height > 0.7 else 2), format="%.6g")
     return figure
 
 
@@ -170,7 +188,7 @@ def comparison(view: View, fields: Sequence[str], true: np.ndarray, other: np.nd
             [
                 Panel(f"True {title}", first, shared),
                 Panel(f"{word} {title}", second, shared),
-                Panel(f"Error in {title}", second - first, Scale.about_zero(view.sample(second - first))),
+                Panel(f"Error in {title}", second - first, Scale.of_error(view.sample(second - first))),
             ]
         )
     return field_figure(view, groups)

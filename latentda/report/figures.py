@@ -50,6 +50,10 @@ def shorten(name: str) -> str:
     return name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 1] + "…"
 
 
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4:,} more" if len(names) > 4 else "")
+
+
 def label(name: str, units: Mapping[str, str]) -> str:
     return f"{shorten(name)} [{units[name]}]" if units.get(name) else shorten(name)
 
@@ -59,16 +63,16 @@ def add_axes(figure: Figure, left: float, top: float, width: float, height: floa
     across, down = figure.get_size_inches()
     axes = figure.add_axes((left / across, 1 - (top + height) / down, width / across, height / down))
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 4, 5, 10]))
     return axes
 
 
 def panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
     """`count` axes of one `height`, row by row."""
     pitch, step = (WIDTH - 0.25) / columns, TOP + height + BOTTOM
-    figure = Figure((WIDTH, -(-count // columns) * step))
+    figure = Figure((WIDTH, 0.15 + -(-count // columns) * step))
     return figure, [
-        add_axes(figure, LEFT + n % columns * pitch, TOP + n // columns * step, pitch - LEFT, height)
+        add_axes(figure, LEFT + n % columns * pitch, 0.15 + TOP + n // columns * step, pitch - LEFT, height)
         for n in range(count)
     ]
 

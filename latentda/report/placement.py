@@ -17,6 +17,7 @@ from latentda.report.figures import (
     SKY,
     WIDTH,
     add_axes,
+    listed,
     plot_decades,
     png,
     shorten,
@@ -32,8 +33,9 @@ def write_placement_report(
 ) -> dict[str, bytes]:
     """Write the page, and return its figures as PNGs."""
     layout, count = placement.model.layout, len(placement.positions)
+    ranks = [str(n + 1) for n in range(count)]
     maps = [
-        [Panel(shorten(name), values, Scale.of(values, np.zeros(1)), placement.positions, numbered=True)]
+        [Panel(shorten(name), values, Scale.of(values, np.zeros(1)), placement.positions, ranks)]
         for name, values in zip(placement.controls, placement.sensitivity, strict=True)
     ]
     before, after = placement.expected_error[[0, -1]].mean(1)
@@ -47,11 +49,15 @@ def write_placement_report(
         Section(
             "Sensitivity to each parameter",
             ["The ratio of signal to error of one sensor at each point. Numbers rank the sensors."],
-            figures={"sensitivity": png(field_figure(View(layout.domain, layout.units), maps))},
+            figures={
+                "sensitivity": png(
+                    field_figure(View(layout.domain, layout.units), maps, large=len(maps) <= 4)
+                )
+            },
         ),
         Section("What produced this", listing=provenance),
     ]
-    return write_page(path, f"Sensors for {', '.join(placement.controls)}", sections)
+    return write_page(path, f"Sensors for {listed(placement.controls)}", sections)
 
 
 def _errors(placement: Placement) -> Figure:

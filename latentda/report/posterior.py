@@ -11,11 +11,11 @@ MOST_IN_CORNER = 5
 MOST_DOTS = 1000
 
 
-def outline(samples: np.ndarray, bins: int = 24) -> tuple[np.ndarray, np.ndarray]:
+def outline(samples: np.ndarray, bins: int = 48) -> tuple[np.ndarray, np.ndarray]:
     """A lightly smoothed histogram as a curve whose peak is 1."""
     low, span = samples.min(), np.ptp(samples)
     counts = np.histogram((samples - low) / (span or 1), bins, (0, 1))[0]
-    smooth = np.convolve(np.pad(counts, 1, "edge"), [1, 2, 1], "valid")
+    smooth = np.convolve(np.pad(counts, 4, "symmetric"), np.hanning(11)[1:-1], "valid")
     places = np.r_[0, 0, (np.arange(bins) + 0.5) / bins, 1, 1]
     return low + span * places, np.r_[0, smooth[0], smooth, smooth[-1], 0] / smooth.max()
 
@@ -37,8 +37,9 @@ def prior_and_posterior(result: Calibration, case: int) -> Figure:
             axes.fill(x, 0.6 * y - row, color=colour, alpha=0.75, label=None if row else word)
         axes.plot([0, 1], [-row, -row], color=INK, linewidth=0.8)
         axes.text(-0.02, 0.2 - row, label(name, units), ha="right", size=10)
+        digits = 3 + max(int(np.log10(max(-low, high) / (high - low))), 0)
         for share in (0, 0.5, 1):
-            axes.text(share, -0.07 - row, f"{low + share * (high - low):.3g}", ha="center", va="top")
+            axes.text(share, -0.07 - row, f"{low + share * (high - low):.{digits}g}", ha="center", va="top")
     key(figure, axes)
     return figure
 
@@ -87,8 +88,10 @@ def corner(result: Calibration, case: int, shown: list[int]) -> Figure:
     return figure
 
 
-def estimates(result: Calibration, truth: np.ndarray | None = None) -> Figure:
-    """Every case's estimate and interval, against its place in the list or else against the `truth`."""
+def estimates(result: Calibration, truth: np.ndarray | None = None, errors: bool = False) -> Figure:
+    """Every case's estimate and interval, in order or against the `truth`, which `errors` subtracts."""
+    origin = truth if errors and truth is not None else 0
+    estimate, lower, upper = (values - origin for values in (result.estimate, result.lower, result.upper))
     count, flagged = len(result.controls), result.status != "ok"
     figure, each = panels(
         count, min(max(count, 2), 3 if count in (5, 6, 9) else 4), 2.4 if count < 3 else 1.7
@@ -96,17 +99,17 @@ def estimates(result: Calibration, truth: np.ndarray | None = None) -> Figure:
     size = 4 if len(result.cases) < 100 else 2
     for n, (axes, name) in enumerate(zip(each, result.controls, strict=True)):
         x = np.arange(1, len(result.cases) + 1) if truth is None else truth[:, n]
-        axes.vlines(
-            x, result.lower[:, n], result.upper[:, n], color=SKY, linewidth=size / 3, label="interval"
-        )
+        axes.vlines(x, lower[:, n], upper[:, n], color=SKY, linewidth=size / 3, label="interval")
         for word, chosen, marker, colour in (("ok", ~flagged, "o", BLUE), ("flagged", flagged, "x", RED)):
-            y = np.where(chosen[:, n], result.estimate[:, n], np.nan)
-            axes.plot(x, y, marker, color=colour, markersize=size, label=word)
-        axes.set(ylabel="estimate", xlabel="case, in order" if truth is None else "true value")
+            y = np.where(chosen[:, n], estimate[:, n], np.nan)
+            axes.plot(x, y, marker, color=colour, markersize=5 if marker == "x" else size, label=word)
+        axes.set_xlabel("case, in order" if truth is None else "true value")
+        axes.set_ylabel("estimate − truth" if errors else "estimate")
         axes.set_title(label(name, result.model.layout.units), size=9)
         if truth is None:
             axes.locator_params("x", integer=True)
         else:
-            axes.plot(*[[x.min(), x.max()]] * 2, color=GREY, linewidth=1, zorder=0)
+            ends = np.array([x.min(), x.max()])
+            axes.plot(ends, 0 * ends if errors else ends, color=GREY, linewidth=1, zorder=0)
     key(figure, each[0])
     return figure

@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from latentda.assimilation.result import Fit
-from latentda.assimilation.sites import unique_rows
+from latentda.assimilation.sites import Sites, unique_rows
 from latentda.core.layout import FieldLayout
 from latentda.report.fields import MOST_FIELDS
 from latentda.report.figures import BLUE, GREY, INK, WIDTH, add_axes, key, label, panels, png, shorten
@@ -16,10 +16,19 @@ MOST_DOTS = 4000
 WORST_SHOWN = 5
 
 
-def sensor_positions(fit: Fit, field: int) -> np.ndarray | None:
-    """Where a field was measured, or None if the values have no place."""
-    positions = fit.sites.positions[np.isfinite(fit.observed) & (fit.sites.fields == field)]
-    return positions[unique_rows(positions)[0]] if positions.size else None
+def sensors_of(fit: Fit, field: int) -> tuple[np.ndarray, list[str]]:
+    """The places at which a field was measured and, if they are few, the sensors' names."""
+    sites = fit.sites[np.isfinite(fit.observed) & (fit.sites.fields == field)]
+    if not sites.positions.size:
+        return np.zeros((0, 0)), []
+    sites = sites[unique_rows(sites.positions)[0]]
+    return sites.positions, _names(sites, sites.sensors) if len(sites) <= MOST_SIDE_BY_SIDE else []
+
+
+def _names(sites: Sites, sensors: np.ndarray) -> list[str]:
+    """The user's, or else numbers: from 1 for sensors, and the index for derived values."""
+    numbers = sensors + bool(sites.positions.shape[1])
+    return [shorten(str(name)) for name in (numbers if sites.names is None else sites.names[sensors])]
 
 
 def residual_section(fit: Fit, layout: FieldLayout) -> Section:
@@ -28,19 +37,18 @@ def residual_section(fit: Fit, layout: FieldLayout) -> Section:
     placed = bool(sites.positions.shape[1])
     residual = (observed - predicted) / fit.error_std[seen]
     numbers, sensor = np.unique(sites.sensors, return_inverse=True)
-    names = (numbers + placed).astype(str) if sites.names is None else sites.names[numbers]
     fields = {
         label(layout.fields[n], layout.units) if placed else "value": np.flatnonzero(sites.fields == n)
         for n in np.unique(sites.fields)[:MOST_FIELDS]
     }
     text = (
-        f"The {len(seen):,} residuals have a root mean square of {np.sqrt(np.mean(residual**2)):.3g} times "
+        f"The {len(seen):,} residuals have a root mean square of {np.sqrt(np.mean(residual**2)):.2f} times "
         "what noise and surrogate error explain; about 1 is expected. The table has those that fit worst."
     )
     if len(numbers) <= MOST_SIDE_BY_SIDE:
         span = np.ptp(sites.times)
         x = sensor + (0.76 * ((sites.times - sites.times.min()) / span - 0.5) if span else 0)
-        figure = _by_sensor(x, observed, predicted, fields, [shorten(str(name)) for name in names])
+        figure = _by_sensor(x, observed, predicted, fields, _names(sites, numbers))
         figure.axes[-1].set_xlabel(
             ("sensor" if placed else "value") + (", each through time" if span else "")
         )
@@ -50,7 +58,7 @@ def residual_section(fit: Fit, layout: FieldLayout) -> Section:
     first, channel = unique_rows(np.c_[sensor, sites.fields])
     size = np.sqrt(np.bincount(channel, residual**2) / np.bincount(channel))
     worst = np.argsort(-size)[:WORST_SHOWN]
-    table = pd.DataFrame({"sensor" if placed else "value": names[sensor[first[worst]]]})
+    table = pd.DataFrame({"sensor" if placed else "value": _names(sites, sites.sensors[first[worst]])})
     if placed:
         table["measures"] = [sites.describe(value, layout) for value in first[worst]]
     table["residual / expected"] = size[worst].round(2).astype(float)
@@ -73,7 +81,7 @@ def _by_sensor(
         starts = np.flatnonzero(np.diff(x[rows].round())) + 1
         line = (np.insert(values[rows].astype(float), starts, np.nan) for values in (x, predicted))
         few = len(rows) <= 4 * len(names)
-        axes.plot(*line, color=BLUE, marker="_" if few else "", markeredgewidth=1.5, label="predicted")
+        axes.plot(*line, color=BLUE, marker="_" if few else "", markersize=12, mew=1.5, label="predicted")
         dots = rows[:: -(-len(rows) // MOST_DOTS)]
         axes.plot(x[dots], observed[dots], ".", color=INK, markersize=5 if few else 2, label="observed")
         between = np.arange(len(names) - 1) + 0.5

@@ -9,7 +9,7 @@ import torch
 
 from latentda.core.parameters import from_unit
 from latentda.report.fields import View, comparison, moment
-from latentda.report.figures import BLUE, GREY, RED, key, label, panels, plot_decades, png, styled
+from latentda.report.figures import BLUE, GREY, RED, key, label, listed, panels, plot_decades, png, styled
 from latentda.report.page import Section, write_page
 from latentda.surrogates.held_out import HeldOut
 from latentda.surrogates.latent import LatentSurrogate
@@ -31,7 +31,7 @@ def write_training_report(model: Model, path: str | Path, provenance: Mapping[st
     if model.held_out is not None and isinstance(model.surrogate, LatentSurrogate):
         sections.append(_latent_space(model, model.surrogate, model.held_out))
     sections.append(Section("What produced this", listing=provenance))
-    return write_page(path, f"Surrogate of {', '.join(model.layout.fields)}", sections)
+    return write_page(path, f"Surrogate of {listed(model.layout.fields)}", sections)
 
 
 def _summary(model: Model) -> Section:
@@ -110,11 +110,11 @@ def _latent_space(model: Model, surrogate: LatentSurrogate, held_out: HeldOut) -
     frame, runs = _typical_frame(held_out)
     codes = torch.cat([surrogate.encode(held_out.store.read(run, slice(frame, frame + 1))) for run in runs])
     directions, sizes, _ = np.linalg.svd((codes - codes.mean(0)).numpy(), full_matrices=False)
-    plane = np.pad(directions * sizes, ((0, 0), (0, 1)))[:, :2]  # a code may be a single number
+    x, y = np.pad(directions * sizes, ((0, 0), (0, 1))).T[:2]  # a code may be a single number
     values = from_unit(model.space.parameters, held_out.parameters[runs]).numpy()
     figure, each = panels(len(names), 2 if len(names) in (1, 2, 4) else 3, 2.0)
     for axes, name, column in zip(each, names, values.T, strict=True):
-        figure.colorbar(axes.scatter(*plane.T, c=column, s=14, cmap="viridis"), format="%.3g")
+        figure.colorbar(axes.scatter(x, y, c=column, s=14, cmap="viridis"), format="%.6g")
         axes.set(title=label(name, layout.units), xlabel="component 1", ylabel="component 2")
     text = (
         f"The codes of {len(runs)} runs{moment(layout.times, frame, layout.units)}, "

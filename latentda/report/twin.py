@@ -6,7 +6,7 @@ from latentda.report.evaluation import calibrated_frames
 from latentda.report.fields import Panel, Scale, View, field_figure
 from latentda.report.figures import LEFT, RED, WIDTH, add_axes, label, styled, write_png
 from latentda.report.posterior import marginal
-from latentda.report.residuals import sensor_positions
+from latentda.report.residuals import sensors_of
 from latentda.studies.twin import Evaluation
 
 MOST_CONTROLS = 4
@@ -21,14 +21,13 @@ def write_twin_picture(evaluation: Evaluation, path: str | Path) -> None:
     field = int(fit.sites.fields.min())
     name, view = layout.fields[field], View(layout.domain, layout.units)
     true, calibrated = (values[frames.fields.index(name)] for values in (frames.true, frames.calibrated))
-    scale, sensors = Scale.of(true, calibrated), sensor_positions(fit, field)
-    assert sensors is not None
+    scale, (sensors, names) = Scale.of(true, calibrated), sensors_of(fit, field)
     title = label(name, layout.units)
     figure = field_figure(
         view,
         [
             [Panel(f"Simulated {title}{frames.when}", true, scale, sensors)],
-            [Panel(f"Calibrated from {len(sensors):,} sensors", calibrated, scale)],
+            [Panel(f"Calibrated from {len(names)} sensors" if names else "Calibrated", calibrated, scale)],
         ],
         ROOM_BELOW,
     )
@@ -39,7 +38,7 @@ def write_twin_picture(evaluation: Evaluation, path: str | Path) -> None:
         axes = add_axes(figure, LEFT + n * pitch, top, pitch - 0.4, 1.2)
         marginal(axes, result, 0, n)
         axes.axvline(evaluation.truth[0, n], color=RED, linestyle="--", label="true value")
-        axes.set_title(f"{result.estimate[0, n]:.4g} (true {evaluation.truth[0, n]:.4g})")
+        axes.set_title(f"{result.estimate[0, n]:.4g} (true {evaluation.truth[0, n]:.4g})", loc="center")
         axes.set_xlabel(label(control, layout.units))
     figure.legend(*axes.get_legend_handles_labels(), loc="lower center", ncols=4)
     figure.set_dpi(180)
