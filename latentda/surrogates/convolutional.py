@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 from latentda.surrogates.dense import perceptron
 
-CHANNELS = (8, 16, 32)
+ENCODER_CHANNELS, DECODER_CHANNELS = (8, 16, 32), (32, 32, 16)
 
 
 def _coarsest(shape: Sequence[int]) -> list[int]:
-    return [math.ceil(length / 2 ** len(CHANNELS)) for length in shape]
+    return [math.ceil(length / 2 ** len(ENCODER_CHANNELS)) for length in shape]
 
 
 class _ChannelsLast(nn.Module):
@@ -27,9 +27,9 @@ def max_pool_encoder(fields: int, shape: Sequence[int], width: int, latent_size:
     convolution = (nn.Conv1d, nn.Conv2d, nn.Conv3d)[len(shape) - 1]
     pool = (nn.MaxPool1d, nn.MaxPool2d, nn.MaxPool3d)[len(shape) - 1]
     layers: list[nn.Module] = [nn.Sequential(nn.Unflatten(1, (fields, *shape)), _ChannelsLast())]
-    for inputs, outputs in pairwise((fields, *CHANNELS)):
+    for inputs, outputs in pairwise((fields, *ENCODER_CHANNELS)):
         layers += [convolution(inputs, outputs, 3, padding=1), pool(2, ceil_mode=True), nn.SiLU()]
-    dense = perceptron(CHANNELS[-1] * math.prod(_coarsest(shape)), width, latent_size)
+    dense = perceptron(ENCODER_CHANNELS[-1] * math.prod(_coarsest(shape)), width, latent_size)
     return nn.Sequential(*layers, nn.Flatten(), dense)
 
 
@@ -39,9 +39,9 @@ class TransposedDecoder(nn.Module):
     def __init__(self, fields: int, shape: Sequence[int], width: int, latent_size: int) -> None:
         super().__init__()
         transposed = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)[len(shape) - 1]
-        coarse = (CHANNELS[-1], *_coarsest(shape))
+        coarse = (DECODER_CHANNELS[0], *_coarsest(shape))
         layers: list[nn.Module] = [perceptron(latent_size, width, math.prod(coarse)), nn.Unflatten(1, coarse)]
-        for inputs, outputs in pairwise((*reversed(CHANNELS), fields)):
+        for inputs, outputs in pairwise((*DECODER_CHANNELS, fields)):
             layers += [nn.SiLU(), transposed(inputs, outputs, 4, stride=2, padding=1)]
         self.layers = nn.Sequential(*layers)
         self.crop = (..., *(slice(length) for length in shape))

@@ -48,11 +48,11 @@ class Stage(LightningModule):
 
     def configure_optimizers(self) -> Any:
         weights, recipe = [each for each in self.parameters() if each.requires_grad], self.recipe
-        if recipe.optimizer == "adam":
-            return torch.optim.AdamW(
-                weights, recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
-            )
-        optimizer = SOAP(weights, recipe.learning_rate, recipe.weight_decay)
+        optimizer = (
+            torch.optim.AdamW(weights, recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
+            if recipe.optimizer == "adam"
+            else SOAP(weights, recipe.learning_rate, recipe.weight_decay)
+        )
         steps = self.trainer.estimated_stepping_batches
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda n: min(1, (n + 1) / 40) * (1 - n / steps)

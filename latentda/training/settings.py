@@ -7,9 +7,21 @@ from latentda.core.errors import InputError, require_known
 
 @dataclass
 class Recipe:
+    name: str = "recipe"
+
+    def check(self) -> None:
+        for name, value in vars(self).items():
+            may_be_zero = name in ("alpha", "beta", "rank_penalty", "weight_decay")
+            if isinstance(value, Recipe):
+                value.check()
+            elif type(value) in (int, float) and not (value > 0 or (may_be_zero and value == 0)):
+                raise InputError(f"surrogate.{name} is {value}, but must be positive.")
+
+
+@dataclass
+class SurrogateRecipe(Recipe):
     """What all surrogates share: how their error is measured."""
 
-    name: str = "recipe"
     folds: int = 4
     """Cross-fitting: each run is held out from one of `folds` extra surrogates, and the main one sees all.
 
@@ -19,16 +31,13 @@ class Recipe:
     log_inputs: bool = True
 
     def check(self) -> None:
-        if not 0 < self.validation_share < 1:
+        super().check()
+        if self.validation_share >= 1:
             raise InputError("surrogate.validation_share must lie between 0 and 1.")
-        for name, value in vars(self).items():
-            may_be_zero = name in ("alpha", "beta", "rank_penalty", "weight_decay")
-            if type(value) in (int, float) and not (value > 0 or (may_be_zero and value == 0)):
-                raise InputError(f"surrogate.{name} is {value}, but must be positive.")
 
 
 @dataclass
-class OACAE(Recipe):
+class OACAE(SurrogateRecipe):
     """The paper's two stages on POD coefficients, then regressor and decoder refined together."""
 
     name: str = "oacae"
@@ -49,7 +58,7 @@ class OACAE(Recipe):
     epoch_batches: int = 50
     batch_size: int = 256
     optimizer: str = "soap"
-    """soap, with warm-up and decay, or adam at a constant rate."""
+    """soap or adam. The rate warms up, then falls linearly to zero."""
     learning_rate: float = 0.02
     weight_decay: float = 0.05
     rank_penalty: float = 0.01
@@ -75,12 +84,12 @@ class PaperOACAE(OACAE):
     modes: int | None = None
     latent_size: int = 16
     width: int = 128
-    autoencoder_epochs: int = 60
-    regressor_epochs: int = 60
+    autoencoder_epochs: int = 50
+    regressor_epochs: int = 40
     refine: bool = False
     batch_size: int = 32
     optimizer: str = "adam"
-    learning_rate: float = 0.001
+    learning_rate: float = 0.005
     weight_decay: float = 0.0
 
 
@@ -91,7 +100,7 @@ class PaperCAE(PaperOACAE):
 
 
 @dataclass
-class PodGpr(Recipe):
+class PodGpr(SurrogateRecipe):
     """Gaussian-process regression of POD coefficients."""
 
     name: str = "pod_gpr"
