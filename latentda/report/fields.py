@@ -160,14 +160,14 @@ def field_figure(
     else:
         columns = 4 if size == 2 and len(groups) > 2 else size
         cells = [divmod(n, columns) for n in range(len(groups) * size)]
-    pitch = WIDTH / columns
+    pitch = WIDTH / min(columns, 3)  # more columns widen the figure
     width = min(
         pitch - LEFT - (COLOUR_BAR if len(view.axes) == 2 else 0.2),
         (2.2 if len(view.axes) == 1 else 3.2) * view.aspect,
     )
     height = width / view.aspect
     step = TOP + height + BOTTOM - 0.08
-    figure = Figure((WIDTH, (max(cells)[0] + 1) * step + below))
+    figure = Figure((columns * pitch, (max(cells)[0] + 1) * step + below))
     for (row, column), panel in zip(cells, (panel for group in groups for panel in group), strict=True):
         left, top = LEFT + column * pitch, TOP + row * step
         axes = add_axes(figure, left, top, width, height)

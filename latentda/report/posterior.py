@@ -1,5 +1,7 @@
 """Figures of what a calibration says about its parameters."""
 
+import textwrap
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -68,12 +70,12 @@ def most_correlated(result: Calibration, case: int) -> list[int]:
 def corner(result: Calibration, case: int, shown: list[int]) -> Figure:
     samples, estimate = result.samples[case], result.estimate[case]
     dots = samples[:: -(-len(samples) // MOST_DOTS)]
-    names = [label(name, result.model.layout.units) for name in result.controls]
+    names = [textwrap.fill(label(name, result.model.layout.units), 16) for name in result.controls]
     width, height = min(8.7 / len(shown), 3.2), min(5.6 / len(shown), 1.7)
-    figure, limits = Figure((WIDTH, len(shown) * height + 0.55)), {}
+    figure, limits = Figure((WIDTH, len(shown) * height + 0.75)), {}
     for row, down in enumerate(shown):
         for column, across in reversed(list(enumerate(shown[: row + 1]))):
-            axes = add_axes(figure, 1.1 + column * width, 0.15 + row * height, width - 0.25, height - 0.15)
+            axes = add_axes(figure, 1.2 + column * width, 0.15 + row * height, width - 0.25, height - 0.15)
             if row == column:
                 marginal(axes, result, case, down)
                 limits[down] = axes.get_xlim()
