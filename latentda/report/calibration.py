@@ -41,7 +41,9 @@ def _verdict(result: Calibration) -> Section:
     if not flagged:
         heading = "No check found a problem" + (f" in any of the {count:,} cases" if count > 1 else "")
     elif count == 1:
-        heading = "Take care: " + "; ".join(v.status.replace("_", " ", 1) for v in result.verdicts[0])
+        heading = "Take care: " + ", ".join(
+            dict.fromkeys(v.kind.replace("_", " ") for v in result.verdicts[0])
+        )
     else:
         heading = f"Take care: {flagged:,} of {count:,} cases are flagged"
     shown = int(np.clip(MOST_ROWS // len(result.controls), 1, CASES_SHOWN))

@@ -45,7 +45,7 @@ class Scale:
         return cls(low, high if high > low else low + (abs(low) or 1), colours or "viridis")
 
     @classmethod
-    def of_error(cls, values: np.ndarray) -> "Scale":
+    def about_zero(cls, values: np.ndarray) -> "Scale":
         reach = cls.of(np.abs(values), np.zeros(1)).high
         return cls(-reach, reach, "PuOr_r")
 
@@ -188,7 +188,7 @@ def comparison(view: View, fields: Sequence[str], true: np.ndarray, other: np.nd
             [
                 Panel(f"True {title}", first, shared),
                 Panel(f"{word} {title}", second, shared),
-                Panel(f"Error in {title}", second - first, Scale.of_error(view.sample(second - first))),
+                Panel(f"Error in {title}", second - first, Scale.about_zero(view.sample(second - first))),
             ]
         )
     return field_figure(view, groups)

@@ -1,7 +1,5 @@
 """Figures of what a calibration says about its parameters."""
 
-import textwrap
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -70,7 +68,7 @@ def most_correlated(result: Calibration, case: int) -> list[int]:
 def corner(result: Calibration, case: int, shown: list[int]) -> Figure:
     samples, estimate = result.samples[case], result.estimate[case]
     dots = samples[:: -(-len(samples) // MOST_DOTS)]
-    names = [textwrap.fill(label(name, result.model.layout.units), 16) for name in result.controls]
+    names = [label(name, result.model.layout.units).replace(" [", "\n[") for name in result.controls]
     width, height = min(8.7 / len(shown), 3.2), min(5.6 / len(shown), 1.7)
     figure, limits = Figure((WIDTH, len(shown) * height + 0.75)), {}
     for row, down in enumerate(shown):
