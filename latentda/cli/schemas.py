@@ -9,6 +9,7 @@ from omegaconf import MISSING
 from latentda.assimilation.settings import METHODS, CalibrationSettings, Method
 from latentda.readers.settings import DataSettings
 from latentda.simulation.settings import FLOWS, CampaignSettings, Flow
+from latentda.studies.paper.settings import STUDIES, PaperStudy
 from latentda.studies.settings import ObservationDesign, PlacementSettings
 from latentda.training.settings import RECIPES, Recipe, TrainingSettings
 
@@ -97,11 +98,22 @@ class PlaceConfig(PlacementSettings, Output):
     observations: ObservationDesign = field(default_factory=ObservationDesign)
 
 
+@dataclass
+class StudyConfig(TrainingSettings, InspectConfig):
+    experiment: PaperStudy = MISSING
+    quick: bool = False
+    models: str | None = None
+    """Where trained models are kept and reused. By default, under `out`."""
+    swept: str | None = None
+    """The key of `experiment` that a sweep varies, such as oacae.alpha."""
+    logger: Logger = MISSING
+
+
 def register() -> None:
     store = ConfigStore.instance()
-    for schema in (SimulateConfig, InspectConfig, TrainConfig, CalibrateConfig, EvaluateConfig, PredictConfig, PlaceConfig):
+    for schema in (SimulateConfig, InspectConfig, TrainConfig, CalibrateConfig, EvaluateConfig, PredictConfig, PlaceConfig, StudyConfig):
         store.store(f"{schema.__name__.removesuffix('Config').lower()}_schema", schema)
-    groups: dict[str, dict[str, Any]] = {"flow": FLOWS, "surrogate": RECIPES, "method": METHODS, "logger": {"local": Logger}}
+    groups: dict[str, dict[str, Any]] = {"flow": FLOWS, "surrogate": RECIPES, "method": METHODS, "experiment": STUDIES, "logger": {"local": Logger}}
     for group, options in groups.items():
         for name, node in options.items():
             store.store(name, node, group)

@@ -112,7 +112,8 @@ def train_pod_gpr(
     """Fit to the `runs` of the store, whose unit `parameters` are (run, parameter)."""
     readout = learn_readout(store, runs, fields, recipe.modes, seed)
     coefficients = torch.stack([readout.encode(store.read(run)) for run in runs])
-    surrogate = PodGprSurrogate(parameters.shape[1], *coefficients.shape, len(readout.mean))
+    count, frames, modes = coefficients.shape
+    surrogate = PodGprSurrogate(parameters.shape[1], count, frames, modes, len(readout.mean))
     surrogate.runs = parameters[runs]
     present = store.present[runs].to(device)
     regress(surrogate.to(device), coefficients.to(device, torch.float64), present, recipe.iterations, seed)
