@@ -1,4 +1,5 @@
 from .assimilation.calibrate import calibrate as calibrate
+from .assimilation.posterior import load_posterior as load_posterior
 from .assimilation.result import Calibration as Calibration
 from .assimilation.settings import ESMDA as ESMDA
 from .assimilation.settings import MCMC as MCMC
@@ -21,7 +22,9 @@ from .simulation.settings import CavityFlow as CavityFlow
 from .simulation.settings import DamFlow as DamFlow
 from .simulation.settings import OpenFoamFlow as OpenFoamFlow
 from .simulation.settings import PythonFlow as PythonFlow
+from .studies.bands import predict_band as predict_band
 from .studies.observe import observe as observe
+from .studies.placement import place as place
 from .studies.settings import ObservationDesign as ObservationDesign
 from .studies.twin import Evaluation as Evaluation
 from .studies.twin import evaluate as evaluate
@@ -35,6 +38,3 @@ from .training.settings import Best as Best
 from .training.settings import PaperCAE as PaperCAE
 from .training.settings import PaperOACAE as PaperOACAE
 from .training.settings import PodGpr as PodGpr
-from .assimilation.posterior import load_posterior as load_posterior
-from .studies.bands import predict_band as predict_band
-from .studies.placement import place as place

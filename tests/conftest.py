@@ -27,9 +27,9 @@ def plume(speed, width, time, x, y):
     return np.stack([blob, np.sin(3 * speed * x + time) * width * (1 + y)])
 
 
-def make_runs(count, seed, shape=(9, 14), frames=5):
+def make_runs(count, seed, shape=(9, 14), frames=5, ranges=RANGES):
     unit = qmc.Halton(2, seed=seed).random(count)
-    values = dict(zip(RANGES, qmc.scale(unit, *np.transpose(list(RANGES.values()))).T, strict=True))
+    values = dict(zip(RANGES, qmc.scale(unit, *np.transpose(list(ranges.values()))).T, strict=True))
     grid = lda.Grid((np.linspace(0, 1, shape[1]), np.linspace(0, 0.5, shape[0])))
     times = np.linspace(0.2, 1, frames)
 
@@ -38,7 +38,9 @@ def make_runs(count, seed, shape=(9, 14), frames=5):
         return np.stack([plume(*point, time, *grid.points.T) for time in times]).astype("f4")
 
     units = {"u": "m s-1", "v": "m s-1", "speed": "m s-1", "width": "m", "x": "m", "y": "m", "time": "s"}
-    return lda.Snapshots(tuple(map(str, range(count))), ("u", "v"), grid, values, (times,) * count, read_run, units)
+    return lda.Snapshots(
+        tuple(map(str, range(count))), ("u", "v"), grid, values, (times,) * count, read_run, units
+    )
 
 
 @pytest.fixture(scope="session", autouse=True)

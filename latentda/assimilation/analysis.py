@@ -16,6 +16,7 @@ from latentda.assimilation.plain_adam import plain_adam
 from latentda.assimilation.problem import Problem, Solution
 from latentda.assimilation.search import MOST_STARTS, starting_points
 from latentda.assimilation.settings import ESMDA, MCMC, Adam, EnKF, GaussNewton, Method, PlainAdam
+from latentda.core.parameters import RANGE_SLACK
 
 VALUES_PER_CHUNK = 2**22
 
@@ -30,6 +31,7 @@ class Analysis(Batch):
     overshoot: Tensor  # (case, control): the step that the estimate would take if there were no bounds
     predicted: Tensor  # (case, value)
     variance: Tensor  # (case, value)
+    trusted: Tensor  # (case, value)
     z: Tensor  # (case, value): standardised residuals at the best fit, zero in gaps
     noise_std: Tensor  # (case, field)
     rivals: Tensor  # (case, rival, control): other local minima
@@ -59,7 +61,7 @@ def analyse(
 ) -> Analysis:
     """In chunks, so that memory does not grow with the number of cases. A `start` replaces the search."""
     size = cases.observed.shape[1]
-    depth = max(getattr(method, "members", 100), 0 if builder.correlation is None else size)
+    depth = max(getattr(method, "members", 64), 0 if builder.correlation is None else size)
     count = max(VALUES_PER_CHUNK // (size * depth), 1)
     chunks = [slice(first, first + count) for first in range(0, len(cases), count)]
     return Analysis.join(
@@ -84,23 +86,26 @@ def _analyse(builder: CostBuilder, cases: Cases, method: Method, seed: int, star
 
     problem = settled.problem
     solution = solve(problem, settled.pilot, method, seed)
-    # The verdicts are about the data, so they come from the best fit even if the method missed it.
-    both = torch.stack([solution.estimate, settled.pilot], 1)
-    residuals = problem.predict(both) - problem.observed[:, None]
-    best = problem.covariance.whiten(residuals).square().sum(-1).argmin(1) * (not isinstance(method, Adam))
-    rows = torch.arange(len(cases), device=best.device)
-    _, gradient, curvature = problem.linearise(both[rows, best])
+    best = solution.estimate if isinstance(method, Adam | PlainAdam) else settled.pilot
+    _, gradient, curvature = problem.linearise(best)
     covariance, samples = covariance_from(curvature), solution.samples
     if samples is None:
-        samples = laplace_samples(problem, both[rows, best], gradient, curvature)
+        samples = laplace_samples(problem, best, gradient, curvature)
+    # The verdicts are about the data, so they use the best fit, even if the method or a bound kept it away.
+    unbounded = best - (covariance @ gradient[..., None])[..., 0]
+    points = torch.stack([solution.estimate, best, unbounded.clamp(-RANGE_SLACK, 1 + RANGE_SLACK)], 1)
+    predicted = problem.predict(points)
+    z = (predicted - problem.observed[:, None]) * settled.variance.rsqrt()[:, None]
+    closest = z.square().log1p().sum(-1).nan_to_num(torch.inf).argmin(1)
     return Analysis(
         solution=replace(solution, samples=None),
         samples=samples,
         covariance=covariance,
-        overshoot=both[rows, best] - (covariance @ gradient[..., None])[..., 0] - solution.estimate,
-        predicted=residuals[:, 0] + problem.observed,
+        overshoot=unbounded - best,
+        predicted=predicted[:, 0].clone(),
         variance=settled.variance,
-        z=residuals[rows, best] * settled.variance.rsqrt(),
+        trusted=settled.trusted,
+        z=z.take_along_dim(closest[:, None, None], 1)[:, 0],
         noise_std=settled.noise_std,
         rivals=rivals,
         handicap=handicap,

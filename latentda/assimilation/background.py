@@ -50,7 +50,10 @@ class Background(Batch):
         return self.from_scale(self.mean)
 
     def draw(self, count: int, generator: torch.Generator) -> Tensor:
-        """(problem, count, control). Problems share their draws, so none depends on the others in its batch."""
+        """(problem, count, control).
+
+        Problems share their draws, so none depends on the others in its batch.
+        """
         normal = torch.randn(count, len(self.root), generator=generator, dtype=torch.float64).to(self.root)
         return self.from_scale(self.mean[:, None] + normal @ self.root.T)
 

@@ -89,7 +89,11 @@ def calibrate(
         physical(torch.cat(column))[order] for column in zip(*parts, strict=True)
     )
     generator = torch.Generator().manual_seed(calibrator.settings.seed)
-    prior = physical(calibrator.background(calibrator.priors).draw(PRIOR_SAMPLES, generator)[0])
+    prior = calibrator.background(calibrator.priors)
+    draws = prior.draw(PRIOR_SAMPLES, generator)[0]
+    # Draws that were clipped are replaced, control by control, so that no hump stands on a bound.
+    inside = (prior.low < draws) & (draws < prior.high)
+    kept = inside.T.double().add(1e-12).cpu().multinomial(PRIOR_SAMPLES, True, generator=generator).T
     return Calibration(
         model=model,
         cases=cases,
@@ -98,7 +102,7 @@ def calibrate(
         lower=lower,
         upper=upper,
         samples=samples,
-        prior_samples=prior,
+        prior_samples=physical(draws.cpu().gather(0, kept)),
         known=values,
         verdicts=tuple(tuple(verdicts[index]) for index in order),
         fits=tuple(fits[index] for index in order),

@@ -84,7 +84,9 @@ class Calibrator:
     ) -> tuple[Analysis, Intervals, Rehearsal | None]:
         space, settings = self.model.space, self.settings
         analysis = analyse(builder, cases, self.method, settings.seed)
-        rehearsal = None if builder.forward.correction is None else self._rehearsal(builder, cases, analysis)
+        rehearsal = None
+        if builder.forward.correction is not None:
+            rehearsal = self.rehearsal(builder, cases, analysis.noise_std)
         stretch = None if rehearsal is None else rehearsal.stretch(settings.level)
 
         found: list[list[Verdict]] = [[] for _ in group.cases]
@@ -95,7 +97,10 @@ class Calibrator:
                 found[case].append(verdict)
         for case, index in ((cases.known - 0.5).abs() > 0.5 + RANGE_SLACK).nonzero().tolist():
             parameter = space.parameters[index]
-            explanation = f"The known {parameter.name} is outside the training range, {parameter.low:g} to {parameter.high:g}. Check its units."
+            explanation = (
+                f"The known {parameter.name} is outside the training range, {parameter.low:g} to "
+                f"{parameter.high:g}. Check its units."
+            )
             found[case].append(Verdict("outside_range", f"known {parameter.name}", explanation, voids=True))
         if self.model.held_out is not None and stretch is None:
             for verdicts in found:
@@ -107,9 +112,10 @@ class Calibrator:
             rehearsal,
         )
 
-    def _rehearsal(self, builder: CostBuilder, cases: Cases, analysis: Analysis) -> Rehearsal:
+    def rehearsal(self, builder: CostBuilder, cases: Cases, noise_std: Tensor) -> Rehearsal:
+        """`noise_std` (case, field) is what was estimated for the noise that the cases do not give."""
         # Estimated noise is rounded, so that a stream of measurements meets the same few rehearsals.
-        estimated = 2 ** (analysis.noise_std.log2().nanmedian(0).values * 2).round().div(2)
+        estimated = 2 ** (noise_std.log2().nanmedian(0).values * 2).round().div(2)
         noise = cases.noise + cases.unknown * estimated.nan_to_num()[builder.fields].square()
         distinct = {
             row.tobytes(): case
@@ -135,7 +141,8 @@ class Calibrator:
             return Verdict("unchecked", "surrogate error is ignored", explanation)
         needed = math.ceil(self.settings.level / (1 - self.settings.level) - 1e-9)
         explanation = (
-            f"A {100 * self.settings.level:g}% interval needs {needed} held-out runs to check it, but {runs} reach these "
+            f"A {100 * self.settings.level:g}% interval needs {needed} held-out runs to check it, but "
+            f"{runs} reach these "
             "times. The bounds are given instead. Lower the level, or train on more runs."
         )
         return Verdict("unchecked", "too few held-out runs", explanation, voids=True)

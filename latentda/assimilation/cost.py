@@ -1,4 +1,7 @@
-"""Settling each case's cost function. Its R depends on where the answer lies, so a pilot estimate comes first."""
+"""Settling each case's cost function.
+
+Its R depends on where the answer lies, so a pilot estimate comes first.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -15,8 +18,12 @@ from latentda.assimilation.outliers import distrust
 from latentda.assimilation.problem import Problem
 from latentda.assimilation.settings import GaussNewton
 
-INDEPENDENT_SHARE = 0.4
-"""The share of surrogate error that is taken as uncorrelated, because few runs overstate correlations."""
+DIAGONAL_WEIGHT = 3.0
+"""A few runs show only some of the ways in which errors go together. The rest would be averaged away as if
+independent, so each value's own variance is counted several times beside the runs' covariance."""
+FREEDOM = 2.0
+"""Surrogate error has heavy tails: where a residual is large, its variance grows as in a Student-t."""
+DISTRUSTED = 10
 PILOT = GaussNewton(iterations=12, tolerance=0.3)
 
 
@@ -36,6 +43,7 @@ class Settled(Batch):
     pilot: Tensor  # (case, control)
     noise_std: Tensor  # (case, field): as estimated, NaN where it was given
     variance: Tensor  # (case, value): of noise and surrogate error together, infinite in gaps
+    trusted: Tensor  # (case, value): false in gaps and for outliers
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,11 +59,11 @@ class CostBuilder:
 
     def problem(self, cases: Cases, covariance: Diagonal) -> Problem:
         forward, observed = self.forward, cases.observed.to(self.forward.dtype)
-        shared = forward, self.placement, self.time_rank, forward.step
+        shared = forward, self.placement, self.time_rank, forward.step, cases.left_out
         return Problem(observed, cases.known, covariance, cases.background, *shared)
 
     def rough(self, cases: Cases) -> Problem:
-        """With a diagonal R that needs no estimate: the surrogate's mean error, and a guess at unknown noise."""
+        """With a diagonal R fixed in advance: the surrogate's mean error, and a guess at unknown noise."""
         variance = cases.noise + cases.unknown * (0.05 * self.spread[self.fields]) ** 2 + self._floor()
         if self.forward.correction is not None:
             variance = variance + self.forward.correction.errors.square().mean(0)
@@ -78,31 +86,44 @@ class CostBuilder:
         return self.at(cases, pilot)
 
     def at(self, cases: Cases, controls: Tensor) -> Settled:
+        """The cost with R as it is at `controls`."""
         correction, parameters = self.forward.correction, controls @ self.placement + cases.known
-        samples, error = None, self._floor().expand_as(cases.noise)
-        independent = error
+        samples, measured = None, torch.zeros_like(cases.noise)
         if correction is not None:
             samples = correction.error_samples(parameters, cases.left_out)
-            measured = torch.linalg.vector_norm(samples, dim=1).square()
-            error, independent = error + measured, error + INDEPENDENT_SHARE * measured
-            samples *= (1 - INDEPENDENT_SHARE) ** 0.5
-        noise, noise_std = cases.noise, cases.noise.new_full((len(cases), len(self.spread)), torch.nan)
-        estimating = bool(cases.unknown.any())
-        if estimating or self.robust:
-            residual = self.forward(parameters) - cases.observed
-        if estimating:
-            noise_std = estimate_noise(
-                residual, noise + error, cases.unknown, self.fields, self.spread, len(self.placement)
-            )
-            noise = noise + cases.unknown * noise_std.nan_to_num()[:, self.fields].square()
-        variance = noise + error
+            measured = samples.square().sum(1)
+        error, independent, seen = measured + self._floor(), self._floor(), cases.noise.isfinite()
+        residual = self.forward(parameters, cases.left_out) - cases.observed
+        noise, noise_std = self._noise(cases, residual, error, seen)
+        trusted = seen
         if self.robust:
-            excess = distrust(residual * variance.rsqrt(), variance.isfinite(), self.channels) - 1
-            independent = independent + excess * variance.nan_to_num(posinf=0)
+            factors = distrust(residual * (noise + error).rsqrt(), seen, self.channels)
+            trusted = seen & (factors < DISTRUSTED)
+            if cases.unknown.any() and not trusted.equal(seen):
+                noise, noise_std = self._noise(cases, residual, error, trusted)
+                factors = distrust(residual * (noise + error).rsqrt(), seen, self.channels)
+            tails = 1 + residual.square() / (noise + error) / FREEDOM
+            independent = (
+                independent
+                + DIAGONAL_WEIGHT * measured * tails
+                + (factors - 1) * (noise + error).where(seen, 0)
+            )
         dtype = self.forward.dtype
         correlation = None if self.correlation is None else self.correlation.to(dtype)
         covariance = error_covariance(noise.to(dtype), independent.to(dtype), samples, correlation)
-        return Settled(self.problem(cases, covariance), controls, noise_std, variance)
+        return Settled(self.problem(cases, covariance), controls, noise_std, noise + error, trusted)
+
+    def _noise(self, cases: Cases, residual: Tensor, error: Tensor, usable: Tensor) -> tuple[Tensor, Tensor]:
+        """Each value's noise variance, and the standard deviations that were estimated for it."""
+        # A field whose every value is distrusted still needs its noise.
+        counts = (
+            torch.zeros(len(usable), len(self.spread)).to(error).index_add(1, self.fields, usable.to(error))
+        )
+        unknown = cases.unknown * (usable | (counts == 0)[:, self.fields])
+        noise_std = estimate_noise(
+            residual, cases.noise + error, unknown, self.fields, self.spread, len(self.placement)
+        )
+        return cases.noise + cases.unknown * noise_std.nan_to_num()[:, self.fields].square(), noise_std
 
     def _floor(self) -> Tensor:
         """Rounding error, which also keeps R invertible when the noise is zero."""

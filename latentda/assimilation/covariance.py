@@ -30,7 +30,8 @@ class LowRank(Diagonal):
     root: Tensor  # (problem, rank, rank): the Cholesky factor of I + SSᵀ
 
     def whiten(self, residual: Tensor) -> Tensor:
-        # rᵀR⁻¹r = min over b of ‖r − Sᵀb‖² + ‖b‖². Unlike Woodbury's identity, this subtracts no large squares.
+        # rᵀR⁻¹r = min over b of ‖r − Sᵀb‖² + ‖b‖². Unlike Woodbury's identity, this subtracts no large
+        # squares.
         scaled = super().whiten(residual)
         amounts = torch.cholesky_solve(self.samples @ scaled.mT, self.root).mT
         return torch.cat([torch.baddbmm(scaled, amounts, self.samples, alpha=-1), amounts], -1)

@@ -42,12 +42,23 @@ class Forward:
                 self._correct(model.held_out, operator)
                 self.dtype, self.step = torch.float64, max(self.step, 1e-4)
 
-    def __call__(self, unit: Tensor) -> Tensor:
-        """(row, value) at unit parameters (row, parameter)."""
+    def __call__(self, unit: Tensor, left_out: Tensor | None = None) -> Tensor:
+        """(row, value) at unit parameters (row, parameter).
+
+        With `left_out`, each row is predicted as if that held-out run had never been simulated.
+        """
         if len(unit) > self._rows:
-            return torch.cat([self(part) for part in unit.split(self._rows)])
-        predicted = self._surrogate(unit)
-        return predicted if self.correction is None else self.correction(unit, predicted)
+            parts = [slice(first, first + self._rows) for first in range(0, len(unit), self._rows)]
+            return torch.cat(
+                [self(unit[part], None if left_out is None else left_out[part]) for part in parts]
+            )
+        predicted = self._surrogate(unit) if left_out is None else self._never_saw(unit, left_out)
+        return predicted if self.correction is None else self.correction(unit, predicted, left_out)
+
+    def _never_saw(self, unit: Tensor, runs: Tensor) -> Tensor:
+        folds = self.fold[runs]
+        parts = [self._folds[fold](unit[folds == fold]) for fold in folds.unique().tolist()]
+        return torch.cat(parts)[folds.argsort(stable=True).argsort()]
 
     def _through(self, surrogate: Surrogate) -> Callable[[Tensor], Tensor]:
         if surrogate.readout.mean.device != self.device:
@@ -56,17 +67,18 @@ class Forward:
         return lambda unit: observe(surrogate.features(unit.to(self.device), self._times))
 
     def _correct(self, held_out: HeldOut, operator: Callable[[int], Operator]) -> None:
-        def in_parts(surrogate: Surrogate) -> Callable[[Tensor], Tensor]:
-            predict = self._through(surrogate)
-            return lambda unit: torch.cat([predict(part) for part in unit.split(self._rows)])
-
-        truth = self._observe_runs(held_out, self._operator)
-        parameters = held_out.parameters[self.runs].to(self.device)
-        self.correction = Correction(
-            held_out.kernels, parameters, truth, held_out.predict(self.runs, in_parts)
+        self._folds = [self._through(surrogate) for surrogate in held_out.surrogates]
+        self.fold = held_out.fold[self.runs].to(self.device)
+        truth, parameters = (
+            self._observe_runs(held_out, self._operator),
+            held_out.parameters[self.runs].to(self.device),
         )
+        parts = torch.arange(len(truth), device=self.device).split(self._rows)
+        predicted = torch.cat([self._never_saw(parameters[part], part) for part in parts])
+        self.correction = Correction(held_out.kernels, parameters, truth, predicted)
         if self._operator.between_frames:
-            # The runs say nothing about times between frames. Two interpolations differ by about the error there.
+            # The runs say nothing about times between frames. Two interpolations differ by about the error
+            # there.
             self.correction.add_error(self._observe_runs(held_out, operator(1)) - truth)
 
     def _observe_runs(self, held_out: HeldOut, operator: Operator) -> Tensor:

@@ -163,7 +163,8 @@ def _require_usable(
     # An image of the whole field may well cover solid cells, but a sensor in one is a mistake.
     if readings.lines is not None and (solid := seen & ~fluid).any():
         raise InputError(
-            f"{source}: {sites.describe(int(solid.argmax()), layout)} is in a solid cell, where the runs have no "
+            f"{source}: {sites.describe(int(solid.argmax()), layout)} is in a solid cell, where the "
+            "runs have no "
             "value. Check its position, or leave it out."
         )
     if not (seen & fluid).any():
@@ -178,7 +179,8 @@ def _correlation(sites: Sites, correlation: NoiseCorrelation, source: str) -> np
         return None
     if len(sites) > MOST_VALUES:
         raise InputError(
-            f"{source} has {len(sites):,} values per case, but correlated noise is limited to {MOST_VALUES:,}. "
+            f"{source} has {len(sites):,} values per case, but correlated noise is limited to "
+            f"{MOST_VALUES:,}. "
             "Thin the readings to about one per correlation length and duration."
         )
     matrix = (sites.fields[:, None] == sites.fields).astype(float)

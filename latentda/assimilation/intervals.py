@@ -1,4 +1,7 @@
-"""From an analysis to the intervals and verdicts that a user is given. No doubtful case keeps a tight interval."""
+"""From an analysis to the intervals and verdicts that a user is given.
+
+No doubtful case keeps a tight interval.
+"""
 
 import math
 from dataclasses import dataclass
@@ -35,7 +38,10 @@ def make_intervals(
     stretch: Tensor | None,
     found: list[list[Verdict]],
 ) -> Intervals:
-    """`stretch` is rehearsal's, if there was one. A case with a verdict in `found` that voids it gets the bounds."""
+    """`stretch` is rehearsal's, if there was one.
+
+    A case with a verdict in `found` that voids it gets the bounds.
+    """
     estimate, low, high = analysis.solution.estimate, background.low, background.high
     median, below, above = interval_arms(analysis, level, by_misfit=stretch is not None)
     raw = interval_arms(analysis, level, by_misfit=False)[1]
@@ -45,7 +51,8 @@ def make_intervals(
     sigma = analysis.covariance.diagonal(dim1=1, dim2=2).sqrt() * factor.clamp_min(1)
 
     unbounded = estimate + analysis.overshoot
-    beyond = (unbounded - background.clip(unbounded)) / sigma
+    stopped = background.clip(unbounded)
+    beyond = (unbounded - stopped) / sigma * ((stopped - estimate).abs() < 3 * sigma + 0.02)
     for case, index in (beyond.abs() > OVERSHOOT_LIMIT).nonzero().tolist():
         above_range = bool(beyond[case, index] > 0)
         bound = (high if above_range else low)[index]
@@ -70,7 +77,7 @@ def make_intervals(
     for case in (~analysis.solution.converged).nonzero()[:, 0].tolist():
         explanation = "The method stopped before it converged. Raise method.iterations."
         found[case].append(Verdict("not_converged", "", explanation))
-    loose = (samples.std(1) * math.sqrt(12) > verdicts.UNDETERMINED).any(1) & ~rival.any(1)
+    loose = (samples.std(1) * math.sqrt(12) > verdicts.UNSEPARATED).any(1) & ~rival.any(1)
     for case, (each, is_loose) in enumerate(zip(found, loose.tolist(), strict=True)):
         if any(verdict.voids for verdict in each):
             lower[case], upper[case] = low, high

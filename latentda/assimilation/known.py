@@ -42,6 +42,7 @@ def known_by_case(
     for name, column in values.items():
         if len(column) not in (1, len(cases)):
             raise InputError(
-                f"{where} has {len(column)} values of {name} for {len(cases)} cases. Give one, or one for each case."
+                f"{where} has {len(column)} values of {name} for {len(cases)} cases. "
+                "Give one, or one for each case."
             )
     return {name: np.resize(column, len(cases)) for name, column in values.items()}

@@ -45,5 +45,8 @@ def laplace_samples(problem: Problem, estimate: Tensor, gradient: Tensor, curvat
 
 @cache
 def _sobol(dimensions: int) -> Tensor:
-    """Evenly spread points, so that quantiles from few samples are accurate."""
-    return torch.quasirandom.SobolEngine(dimensions, scramble=True, seed=0).draw(SAMPLES, dtype=torch.float64)
+    """Evenly spread points whose normal scores have exactly unit covariance, so that few samples suffice."""
+    engine = torch.quasirandom.SobolEngine(dimensions, scramble=True, seed=0)
+    normal = torch.special.ndtri(engine.draw(SAMPLES, dtype=torch.float64))
+    root = torch.linalg.cholesky(torch.atleast_2d(normal.T.cov()))
+    return torch.special.ndtr((normal - normal.mean(0)) @ torch.linalg.inv(root).T)

@@ -54,7 +54,7 @@ def match_columns(observations: Observations, layout: FieldLayout) -> Columns:
 
 
 def checked_places(readings: Readings, layout: FieldLayout, used: np.ndarray, source: str) -> np.ndarray:
-    """Time and position (row, 1 + axis) of the readings, of which the `used` rows must be in the model's reach."""
+    """Time and position (row, 1 + axis) of the readings. The `used` rows must be within reach."""
 
     def where(row: int) -> str:
         return (

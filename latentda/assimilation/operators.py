@@ -28,7 +28,7 @@ class Operator(Protocol):
 
 
 class LinearOperator:
-    """A sparse matrix: observed value `targets[n]` takes `weights[n]` of value `sources[n]` in `frames[n]`."""
+    """Sparse: observed value `targets[n]` takes `weights[n]` of value `sources[n]` in `frames[n]`."""
 
     def __init__(
         self,
@@ -119,7 +119,8 @@ class FunctionOperator:
         observed = self.function(fields)
         if observed.numel() != len(frames) * self.size:
             raise InputError(
-                f"The observation operator returned shape {tuple(observed.shape)} for a batch of {len(frames)}, "
+                f"The observation operator returned shape {tuple(observed.shape)} for a batch of "
+                f"{len(frames)}, "
                 f"but each case has {self.size} values. Keep the first axis, which is the batch."
             )
         return observed.reshape(len(frames), self.size)

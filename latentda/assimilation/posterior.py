@@ -3,6 +3,7 @@
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,14 +26,19 @@ class Posterior:
 
     def draw(self, count: int, seed: int = 0) -> dict[str, np.ndarray]:
         """Distinct samples, from each case in turn."""
-        each = [np.random.default_rng(seed).permutation(np.unique(samples, axis=0)) for samples in self.samples]
+        each = [
+            np.random.default_rng(seed).permutation(np.unique(samples, axis=0)) for samples in self.samples
+        ]
         if not 0 < count <= (most := len(each) * min(map(len, each))):
             raise InputError(f"cases is {count}, but the calibration has from 1 to {most} samples to draw.")
         drawn = [each[index % len(each)][index // len(each)] for index in range(count)]
         return dict(zip(self.parameters, np.transpose(drawn), strict=True))
 
     def save(self, folder: Path, model_path: str) -> None:
-        arrays = vars(self) | {"model_path": str(Path(model_path).absolute()), "format_version": FORMAT_VERSION}
+        arrays: dict[str, Any] = vars(self) | {
+            "model_path": str(Path(model_path).absolute()),
+            "format_version": FORMAT_VERSION,
+        }
         with atomic(folder / FILE_NAME) as scratch:
             np.savez(scratch, allow_pickle=False, **arrays)
 
@@ -46,7 +52,13 @@ def load_posterior(folder: str | Path) -> Posterior:
             stored = dict(file)
         if stored["format_version"] <= FORMAT_VERSION:
             names = tuple(stored["cases"].tolist()), tuple(stored["parameters"].tolist())
-            return Posterior(*names, stored["estimate"], stored["samples"], float(stored["level"]), str(stored["model_path"]))
+            return Posterior(
+                *names,
+                stored["estimate"],
+                stored["samples"],
+                float(stored["level"]),
+                str(stored["model_path"]),
+            )
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is damaged ({error}). Calibrate again.") from error
     raise InputError(f"{path} was written by a newer latentda. Upgrade latentda.")

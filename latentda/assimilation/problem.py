@@ -19,15 +19,17 @@ class Problem(Batch):
     known: Tensor  # (problem, parameter), zero at the controls
     covariance: Diagonal
     background: Background
-    forward: Callable[[Tensor], Tensor]  # (row, parameter) to (row, value)
+    forward: Callable[[Tensor, Tensor | None], Tensor]  # (row, parameter), and left_out, to (row, value)
     placement: Tensor = field(metadata=SHARED)  # (control, parameter): rows of the identity
     time_rank: Tensor = field(metadata=SHARED)  # (value,): the order in which a filter meets the values
     step: float = 1e-3
     """For finite differences, which beat forward-mode differentiation through a batched surrogate."""
+    left_out: Tensor | None = None  # (problem,): in a rehearsal, the held-out run that it stands for
 
     def predict(self, controls: Tensor) -> Tensor:
         parameters = controls @ self.placement + self.known[:, None]
-        return self.forward(parameters.flatten(0, 1)).unflatten(0, controls.shape[:2])
+        left_out = None if self.left_out is None else self.left_out.repeat_interleave(controls.shape[1])
+        return self.forward(parameters.flatten(0, 1), left_out).unflatten(0, controls.shape[:2])
 
     def misfit(self, controls: Tensor) -> Tensor:
         """The observation term's residual."""
@@ -54,7 +56,7 @@ class Problem(Batch):
         return tolerance * (cost / self.observed.shape[1]).clamp_min(0.1)
 
     def newton_step(self, controls: Tensor, gradient: Tensor, curvature: Tensor) -> Tensor:
-        """The step to the minimum of a quadratic model, with controls that would leave the bounds held there."""
+        """The step to the minimum of a quadratic model, holding controls that would leave the bounds."""
         step = solve_free(curvature, -gradient, self.free(controls, gradient))
         clipped = self.background.clip(controls + step) - controls
         free = self.free(controls, gradient) & ((clipped - step).abs() < 1e-12)

@@ -43,9 +43,7 @@ def interval_arms(analysis: Analysis, level: float, by_misfit: bool) -> tuple[Te
     """
     probabilities = torch.tensor([(1 - level) / 2, 0.5, (1 + level) / 2]).to(analysis.samples)
     low, median, high = analysis.samples.quantile(probabilities, 1)
-    growth = (
-        misfit_level(analysis.z, analysis.variance.isfinite()).clamp(0, 3).exp()[:, None] if by_misfit else 1
-    )
+    growth = misfit_level(analysis.z, analysis.trusted).clamp(0, 3).exp()[:, None] if by_misfit else 1
     return median, (median - low).clamp_min(1e-12) * growth, (high - median).clamp_min(1e-12) * growth
 
 
@@ -62,15 +60,15 @@ def rehearse(
     correction, generator = builder.forward.correction, torch.Generator().manual_seed(seed)
     assert correction is not None
     count, device = len(correction.runs), noise.device
-    runs = torch.arange(count, device=device).repeat(math.ceil(FEWEST_CASES / count))
+    runs = builder.forward.fold.argsort(stable=True).repeat_interleave(math.ceil(FEWEST_CASES / count))
     model = torch.arange(len(runs), device=device) % len(like)
     truth = correction.runs[runs] @ builder.placement.T
 
     normal = torch.randn(len(runs), noise.shape[1], generator=generator, dtype=torch.float64).to(device)
     if builder.correlation is not None:
         normal = normal @ torch.linalg.cholesky(builder.correlation).T
-    # The final model has seen these runs, so each is given back the error it had when held out.
-    observed = (builder.forward(correction.runs) + correction.errors)[runs] + normal * noise[model].sqrt()
+    expected = builder.forward(correction.runs[runs], runs)
+    observed = expected + correction.errors[runs] + normal * noise[model].sqrt()
     cases = Cases(
         observed=observed.where(noise[model].isfinite(), 0),
         noise=like.noise[model],

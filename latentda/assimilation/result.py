@@ -152,7 +152,8 @@ class Calibration:
         ]
         if len(self.cases) > cases:
             lines.append(
-                f"{len(self.cases) - cases} more cases are not shown. In all, {sum(map(bool, self.verdicts))} of {len(self.cases)} are flagged."
+                f"{len(self.cases) - cases} more cases are not shown. "
+                f"In all, {sum(map(bool, self.verdicts))} of {len(self.cases)} are flagged."
             )
         return [*lines, *self.notes]
 

@@ -17,7 +17,7 @@ def starting_points(problem: Problem, points_per_control: int = 16) -> tuple[Ten
     points = background.low.lerp(background.high, unit.to(background.low))
     # Problems with the same known values share their predictions.
     known, inverse = problem.known.unique(dim=0, return_inverse=True)
-    predicted = problem.forward((points @ problem.placement + known[:, None]).flatten(0, 1))
+    predicted = problem.forward((points @ problem.placement + known[:, None]).flatten(0, 1), None)
     predicted = predicted.unflatten(0, (len(known), -1)).float()
     # No point is near the truth, so the spread between points counts as error. The logarithm blunts outliers.
     spread = (predicted - predicted.mean(1, True)).square().mean(1)[inverse]

@@ -8,14 +8,15 @@ import torch
 from torch import Tensor
 
 from latentda.assimilation.analysis import Analysis
+from latentda.assimilation.laplace import covariance_from
 from latentda.assimilation.outliers import DEVIATION, channel_excess, misfit_level
 from latentda.assimilation.rehearsal import Rehearsal
 from latentda.assimilation.sites import Sites
 from latentda.core.layout import FieldLayout
 from latentda.core.parameters import Parameter, from_unit
 
-UNDETERMINED = 0.5
-"""A control is not determined if its posterior is still this share as wide as a flat prior on its range."""
+UNDETERMINED, UNSEPARATED = 0.5, 0.2
+"""How wide a posterior may be, beside a flat prior on the range: for one control, and for tied controls."""
 NOISE_LIMIT = 0.4
 """Estimated noise above this share of a field's spread is more likely a wrong unit or column."""
 
@@ -72,7 +73,10 @@ def judge_residuals(
             if noisy[case].any()
             else f"The best fit leaves residuals {size:.3g} times what noise and surrogate error explain"
         )
-        mend = "Check the units, the order of the columns, the known values and noise_std, and that this is the simulated flow."
+        mend = (
+            "Check the units, the order of the columns, the known values and noise_std, and that this is "
+            "the simulated flow."
+        )
         yield case, Verdict("misfit", "the data do not fit the model", f"{finding}. {mend}", voids=True)
     for case in (~misfit & (broken > 0)).nonzero()[:, 0].tolist():
         values = wild[case].nonzero()[:, 0].cpu().numpy()
@@ -91,27 +95,23 @@ def outside(parameter: Parameter, above: bool, bound: float, own_bound: bool) ->
 
 def undetermined(controls: tuple[Parameter, ...], samples: Tensor, covariance: Tensor) -> Iterator[Verdict]:
     """From one case's samples (sample, control) and unbounded covariance, in unit coordinates."""
-    loose = (samples.std(0) * 12**0.5 > UNDETERMINED).tolist()
-    spread = covariance.diagonal().sqrt()
-    # A control is in a combination if it would be far better known were the others given.
-    tied = (spread * torch.linalg.inv(covariance).diagonal().sqrt() > 3).tolist()
-    correlation = (covariance / spread / spread[:, None]).abs()
-    partners = [
-        n
-        for n in range(len(controls))
-        if tied[n] and any(loose[k] and tied[k] and correlation[n, k] > 0.5 for k in range(len(controls)))
-    ]
-    if len(partners) > 1:
+    width, spread = samples.std(0) * 12**0.5, covariance.diagonal().sqrt()
+    # A control is tied to others if it would be far better known were they given.
+    tied = spread * covariance_from(covariance[None])[0].diagonal().sqrt() > 3
+    linked = (covariance / spread / spread[:, None]).abs() > 0.8
+    tied &= (linked & tied & (width > UNSEPARATED)).any(1)
+    if len(partners := tied.nonzero()[:, 0].tolist()) > 1:
         names = tuple(controls[n].name for n in partners)
-        formula = _combination(
-            [controls[n] for n in partners], covariance[partners][:, partners], samples[:, partners]
+        formula = _combination([controls[n] for n in partners], covariance[tied][:, tied], samples[:, tied])
+        explanation = (
+            f"These observations hardly separate {' and '.join(names)}: they fix only {formula}. "
+            "Give one of them as known, or a prior."
         )
-        explanation = f"These observations do not separate {' and '.join(names)}; they fix only {formula}. Give one of them as known, or a prior."
         yield Verdict("undetermined", f"only {formula}", explanation, names)
-    for n, control in enumerate(controls):
-        if loose[n] and (n not in partners or len(partners) < 2):
-            explanation = f"These observations say little about {control.name}. Add sensors that respond to it; `latentda place` finds them."
-            yield Verdict("undetermined", control.name, explanation, (control.name,))
+    for n in ((width > UNDETERMINED) & ~(tied & (len(partners) > 1))).nonzero()[:, 0].tolist():
+        name = controls[n].name
+        explanation = f"These observations say little about {name}. `latentda place` finds sensors that do."
+        yield Verdict("undetermined", name, explanation, (name,))
 
 
 def ambiguous(controls: tuple[Parameter, ...], solutions: Tensor) -> Verdict:
@@ -119,7 +119,10 @@ def ambiguous(controls: tuple[Parameter, ...], solutions: Tensor) -> Verdict:
         ", ".join(f"{c.name} {value:.4g}" for c, value in zip(controls, row, strict=True))
         for row in from_unit(controls, solutions).tolist()
     ]
-    explanation = f"Separate solutions fit about equally well: ({') and ('.join(points)}). The interval spans them. Add sensors or a prior."
+    explanation = (
+        f"Separate solutions fit about equally well: ({') and ('.join(points)}). The interval spans them. "
+        "Add sensors or a prior."
+    )
     return Verdict("ambiguous", f"{len(points)} solutions fit", explanation)
 
 
@@ -145,6 +148,6 @@ def _combination(controls: list[Parameter], covariance: Tensor, samples: Tensor)
     if not product:
         return " + ".join(f"{weight:.2g} {name}" for weight, name in pairs).replace("+ -", "− ")
     terms = (
-        ("× " if w > 0 else "/ ") + (name if abs(w) > 0.85 else f"{name}^{abs(w):.1g}") for w, name in pairs
+        ("× " if w > 0 else "/ ") + (name if abs(w) > 0.75 else f"{name}^{abs(w):.1g}") for w, name in pairs
     )
     return " ".join(terms)[2:]

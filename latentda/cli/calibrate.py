@@ -16,7 +16,9 @@ def run(config: CalibrateConfig, job: Job) -> None:
     from latentda.report.calibration import write_calibration_report
 
     with tracked(config.logger, job) as tracker:
-        result = lda.calibrate(model, observations, config.known, method=config.method, priors=config.priors, **settings)
+        result = lda.calibrate(
+            model, observations, config.known, method=config.method, priors=config.priors, **settings
+        )
         print(result)
         result.posterior().save(out, config.model)
         estimates = result.to_pandas()

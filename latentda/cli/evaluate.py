@@ -21,5 +21,7 @@ def run(config: EvaluateConfig, job: Job) -> None:
         for name, table in tables.items():
             write_csv(table, out / f"{name}.csv")
         tracker.log(evaluation.summary().iloc[-1].to_dict())
-        tracker.log_results(write_evaluation_report(evaluation, out / "report.html", job.provenance()), tables)
+        tracker.log_results(
+            write_evaluation_report(evaluation, out / "report.html", job.provenance()), tables
+        )
     print(f"Wrote {out}")

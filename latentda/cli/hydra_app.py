@@ -42,15 +42,15 @@ def explain(error: Exception, command: str) -> str:
     text = "\n".join(str(each) for each in (error, error.__cause__) if each is not None)
     if unknown := re.search(r"Could not override '(.+?)'\.", text):
         return f"unknown key '{unknown[1]}'. `latentda {command} --help` lists the keys."
-    if option := re.search(r"Could not find '(\w+)/(.+?)'\s+Available options in '\w+':\s+(.*?)\nConfig search", text, re.S):
+    if option := re.search(
+        r"Could not find '(\w+)/(.+?)'\s+Available options in '\w+':\s+(.*?)\nConfig search", text, re.S
+    ):
         return f"unknown {option[1]} '{option[2]}'. Choose from: {', '.join(option[3].split())}."
     lines = (line.strip() for line in text.splitlines() if not re.match(r"\s*(\w+_type=|See https|$)", line))
     return " ".join(dict.fromkeys(lines)).replace("full_key:", "Key:")
 
 
 def _run_job(name: str, command: Command, config: DictConfig) -> None:
-    if missing := sorted(OmegaConf.missing_keys(config)):
-        raise InputError(f"{name} needs {' and '.join(f'{key}=' for key in missing)}. See `latentda {name} --help`.")
     state = HydraConfig.get()
     in_sweep = state.mode == RunMode.MULTIRUN
     job = Job(
@@ -62,10 +62,14 @@ def _run_job(name: str, command: Command, config: DictConfig) -> None:
         yaml=OmegaConf.to_yaml(config, resolve=True),
     )
     try:
+        if missing := " and ".join(f"{key}=" for key in sorted(OmegaConf.missing_keys(config))):
+            raise InputError(f"{name} needs {missing}. See `latentda {name} --help`.")
         command(OmegaConf.to_object(config), job)
-    except InputError as error:
-        if in_sweep:  # Hydra runs the other jobs, and then raises only the first failure
-            print(f"Job {job.subfolder} failed: {error}", file=sys.stderr)
+    except (InputError, OSError) as error:
+        if not in_sweep:
+            sys.exit(f"latentda: {error}")  # Hydra would add a line of its own to an exception
+        # Exiting would end the sweep. Hydra runs the other jobs, and then raises only the first failure.
+        print(f"Job {job.subfolder} failed: {error}", file=sys.stderr)
         raise
 
 

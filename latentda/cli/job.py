@@ -44,4 +44,9 @@ class Job:
 
     def provenance(self) -> dict[str, str]:
         model = {"Model": str(self.config["model"])} if self.config.get("model") else {}
-        return {"Command": f"latentda {self.command}", "Version": version("latentda"), **model, "Configuration": self.yaml}
+        return {
+            "Command": f"latentda {self.command}",
+            "Version": version("latentda"),
+            **model,
+            "Configuration": self.yaml,
+        }

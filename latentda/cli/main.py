@@ -21,7 +21,10 @@ def main() -> None:
     command, *arguments = sys.argv[1:] or ["--help"]
     if command in ("-h", "--help"):
         lines = "".join(f"\n  {name:<11}{purpose}" for name, purpose in COMMANDS.items())
-        print(f"Usage: latentda COMMAND key=value ...\n{lines}\n\n`latentda COMMAND --help` lists a command's keys.")
+        print(
+            f"Usage: latentda COMMAND key=value ...\n{lines}\n\n`latentda COMMAND --help` lists a "
+            "command's keys."
+        )
         return
     from hydra.errors import HydraException
     from omegaconf.errors import OmegaConfBaseException
@@ -31,9 +34,9 @@ def main() -> None:
     try:
         require_known("command", [command], COMMANDS)
         launch(command, import_module(f"latentda.cli.{command}").run, arguments)
-    except (InputError, OSError) as error:
-        sys.exit(f"latentda: {error}")
     except (HydraException, OmegaConfBaseException) as error:
         sys.exit(f"latentda: {explain(error, command)}")
+    except (InputError, OSError) as error:
+        sys.exit(f"latentda: {error}")
     except KeyboardInterrupt:
         sys.exit("latentda: interrupted. The same command with the same out= resumes.")

@@ -18,7 +18,7 @@ def run(config: PredictConfig, job: Job) -> None:
         refuse_to_replace(path, config.overwrite or not wanted)
 
     posterior = None if config.calibration is None else lda.load_posterior(config.calibration)
-    if (model_path := config.model or (posterior and posterior.model_path)) is None:
+    if (model_path := config.model or (posterior.model_path if posterior else None)) is None:
         raise InputError("predict needs model=. See `latentda predict --help`.")
     model = lda.load(model_path)
     if posterior is None:
@@ -27,10 +27,10 @@ def run(config: PredictConfig, job: Job) -> None:
         table = None if isinstance(config.parameters, Mapping) else read_parameters(config.parameters, model)
         values, cases = (config.parameters, None) if table is None else (table.values, table.cases)
         fields = model.predict(values, config.times, cases=cases, extrapolate=config.extrapolate)
-        shown, edges = fields, []
+        shown, lower, upper = fields, None, None
     else:
         band = lda.predict_band(model, posterior, config.times)
-        fields, shown, edges = band.together(), band.estimate, [band.lower, band.upper]
+        fields, shown, lower, upper = band.together(), band.estimate, band.lower, band.upper
 
     lda.write_snapshots(fields, out)
     print(f"Wrote {out}")
@@ -42,5 +42,5 @@ def run(config: PredictConfig, job: Job) -> None:
     if config.animation:
         from latentda.report.animation import write_animation
 
-        write_animation(shown, animation, *edges)
+        write_animation(shown, animation, lower, upper)
         print(f"Wrote {animation}")

@@ -111,9 +111,24 @@ class StudyConfig(TrainingSettings, InspectConfig):
 
 def register() -> None:
     store = ConfigStore.instance()
-    for schema in (SimulateConfig, InspectConfig, TrainConfig, CalibrateConfig, EvaluateConfig, PredictConfig, PlaceConfig, StudyConfig):
+    for schema in (
+        SimulateConfig,
+        InspectConfig,
+        TrainConfig,
+        CalibrateConfig,
+        EvaluateConfig,
+        PredictConfig,
+        PlaceConfig,
+        StudyConfig,
+    ):
         store.store(f"{schema.__name__.removesuffix('Config').lower()}_schema", schema)
-    groups: dict[str, dict[str, Any]] = {"flow": FLOWS, "surrogate": RECIPES, "method": METHODS, "experiment": STUDIES, "logger": {"local": Logger}}
+    groups: dict[str, dict[str, Any]] = {
+        "flow": FLOWS,
+        "surrogate": RECIPES,
+        "method": METHODS,
+        "experiment": STUDIES,
+        "logger": {"local": Logger},
+    }
     for group, options in groups.items():
         for name, node in options.items():
             store.store(name, node, group)

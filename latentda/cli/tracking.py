@@ -23,13 +23,17 @@ class Tracker:
         if self.run is not None:
             self.run.log(dict(values))
 
-    def log_results(self, figures: Mapping[str, bytes], tables: "Mapping[str, pd.DataFrame] | None" = None) -> None:
+    def log_results(
+        self, figures: Mapping[str, bytes], tables: "Mapping[str, pd.DataFrame] | None" = None
+    ) -> None:
         if self.run is not None:
             import wandb
             from PIL import Image
 
             images = {name: wandb.Image(Image.open(io.BytesIO(png))) for name, png in figures.items()}
-            self.run.log(images | {name: wandb.Table(dataframe=table) for name, table in (tables or {}).items()})
+            self.run.log(
+                images | {name: wandb.Table(dataframe=table) for name, table in (tables or {}).items()}
+            )
 
 
 @contextmanager
@@ -50,6 +54,8 @@ def tracked(logger: Logger, job: Job) -> Iterator[Tracker]:
             mode="offline" if logger.offline else None,
         )
     except wandb.Error as error:
-        raise InputError(f"W&B did not start: {error} Run `wandb login`, or set logger.offline=true.") from error
+        raise InputError(
+            f"W&B did not start: {error} Run `wandb login`, or set logger.offline=true."
+        ) from error
     with run:  # a run left open would swallow the next job of a sweep
         yield Tracker(run)

@@ -22,4 +22,7 @@ def run(config: TrainConfig, job: Job) -> None:
         shutil.rmtree(checkpoints, ignore_errors=True)
         tracker.log(model.record["metrics"])
         tracker.log_results(write_training_report(model, out / "report.html", job.provenance()))
-    print(f"Field error on held-out runs: {model.record['metrics']['relative_l2']:.2%} (relative L2).\nWrote {out}")
+    print(
+        "Field error on held-out runs: "
+        f"{model.record['metrics']['relative_l2']:.2%} (relative L2).\nWrote {out}"
+    )

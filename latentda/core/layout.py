@@ -55,7 +55,10 @@ def within(knots: np.ndarray, times: np.ndarray) -> np.ndarray:
 
 
 def lagrange_weights(knots: np.ndarray, times: np.ndarray, order: int = 3) -> tuple[np.ndarray, np.ndarray]:
-    """Local polynomial interpolation, as indices and weights (time, order + 1). A time on a knot uses it alone."""
+    """Local polynomial interpolation, as indices and weights (time, order + 1).
+
+    A time on a knot uses it alone.
+    """
     count = min(order + 1, len(knots))
     pair, share = bracket(knots, times)
     times = np.where(share.max(-1) > 1 - 1e-4, knots[pair[np.arange(len(pair)), share.argmax(-1)]], times)

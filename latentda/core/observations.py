@@ -41,7 +41,10 @@ class Readings:
 
 @dataclass(frozen=True)
 class NoiseCorrelation:
-    """Noise within a field is correlated as exp(-distance / length - lag / duration). Zero means not at all."""
+    """Noise within a field is correlated as exp(-distance / length - lag / duration).
+
+    Zero means not at all.
+    """
 
     length: float = 0.0
     duration: float = 0.0

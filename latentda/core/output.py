@@ -1,5 +1,6 @@
 """Writing results so that none is lost, left half-written or run as a formula."""
 
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -43,4 +44,4 @@ def write_csv(table: "pd.DataFrame", path: Path) -> None:
 
 
 def _as_text(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"(?!-\d+$)[=+\-@\t\r]", cell) else cell

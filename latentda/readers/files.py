@@ -22,9 +22,7 @@ def import_extra(module: str, extra: str, source: object) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise InputError(
-            f"{source}: reading it needs {module}. Run: pip install 'latentda[{extra}]'"
-        ) from error
+        raise InputError(f"{source}: it needs {module}. Run: pip install 'latentda[{extra}]'") from error
 
 
 @contextmanager

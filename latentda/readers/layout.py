@@ -106,7 +106,9 @@ class Layout:
         return np.sort(self._times[index])[: np.isfinite(self._times[index]).sum()]
 
     def units(self, parameters: Iterable[str] = ()) -> dict[str, str]:
-        named = {name: name for name in parameters} | {field: name for field, (name, _) in self.fields.items()}
+        named = {name: name for name in parameters} | {
+            field: name for field, (name, _) in self.fields.items()
+        }
         named |= {new: self.roles[old] for new, old in zip(AXES, self.axes, strict=False)}
         named |= {} if self.steady else {"time": self.roles["time"]}
         variables = self.dataset.variables

@@ -162,7 +162,8 @@ def _stated_units(quantities: dict[str, str], source: str) -> dict[str, str]:
     for header, quantity in quantities.items():
         if (unit := split_unit(header)[1]) and units.setdefault(quantity, unit) != unit:
             raise InputError(
-                f"{source}: '{header}' is in {unit}, but another column of {quantity} is in {units[quantity]}. Use one unit."
+                f"{source}: '{header}' is in {unit}, but another column of {quantity} is in "
+                f"{units[quantity]}. Use one unit."
             )
     return units
 

@@ -34,6 +34,8 @@ def read_table(source: TableSource, expected: Iterable[str] = (), labels: Iterab
         frame.index += 1
         return Table(frame.rename(columns=lambda name: str(name).strip()), "the data frame", row="row")
 
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"A table is a file's path or a data frame, not a {type(source).__name__}.")
     labels = {*ALIASES["case"], *ALIASES["sensor"], *labels}
     hints = {key(name) for name in expected}.union(labels, *ALIASES.values())
     name = os.fspath(source)

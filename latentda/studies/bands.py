@@ -1,4 +1,4 @@
-"""Whole fields from a calibration, with a band that counts the parameters' uncertainty and surrogate error."""
+"""Whole fields from a calibration, with a band that counts parameter and surrogate error."""
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -53,13 +53,20 @@ def predict_band(model: Model, calibration: Calibration | Posterior, times: Arra
     def centre_and_reach(case: int) -> tuple[np.ndarray, np.ndarray]:
         unit = space.to_unit({name: values[case] for name, values in estimates.items()})
         samples = np.random.default_rng(0).permutation(posterior.samples[case])[:DRAWS]
-        draws, centre = space.to_unit(dict(zip(posterior.parameters, samples.T, strict=True))), predictor.frames(unit)[0]
-        spread = sum((predictor.surrogate.readout(each) - centre).square() for each in predictor.features(draws))
+        draws, centre = (
+            space.to_unit(dict(zip(posterior.parameters, samples.T, strict=True))),
+            predictor.frames(unit)[0],
+        )
+        spread = sum(
+            (predictor.surrogate.readout(each) - centre).square() for each in predictor.features(draws)
+        )
         reach = (normal**2 * spread / len(draws) + stretch**2 * _error_variance(model, unit)).sqrt()
         return predictor.as_run(centre, chosen), abs(predictor.as_run(reach, chosen))
 
     def edge(side: int) -> Snapshots:
-        return replace(estimate, read_run=lambda case: centre_and_reach(case)[0] + side * centre_and_reach(case)[1])
+        return replace(
+            estimate, read_run=lambda case: centre_and_reach(case)[0] + side * centre_and_reach(case)[1]
+        )
 
     return Band(edge(0), edge(-1), edge(1))
 
@@ -68,11 +75,17 @@ def _error_variance(model: Model, unit: Tensor) -> Tensor:
     """(frame, value): the mean square error of the held-out runs near `unit` that reach each frame."""
     if (held_out := model.held_out) is None:
         return torch.zeros(())
-    runs, weights = nearest_runs(unit, held_out.parameters, held_out.kernels.mean_metric(), len(held_out.store))
+    runs, weights = nearest_runs(
+        unit, held_out.parameters, held_out.kernels.mean_metric(), len(held_out.store)
+    )
     shares = (weights[0, :, None] + 1e-30) * held_out.store.present[runs[0]]
     shares = shares * (held_out.store.present[runs[0]].cumsum(0) <= NEIGHBOURS)
     shares = (shares / shares.sum(0)).float()
-    terms = (share[:, None] * model.field_predictor.held_out_error(int(run)).square() for run, share in zip(runs[0], shares, strict=True) if share.any())
+    terms = (
+        share[:, None] * model.field_predictor.held_out_error(int(run)).square()
+        for run, share in zip(runs[0], shares, strict=True)
+        if share.any()
+    )
     return sum(terms, torch.zeros(()))
 
 
@@ -81,10 +94,21 @@ def _error_quantile(model: Model, level: float) -> float:
     if (held_out := model.held_out) is None:
         return 0.0
     generator, present = torch.Generator().manual_seed(0), held_out.store.present
-    frames, values = (torch.randint(n, (VALUES_CHECKED,), generator=generator) for n in (present.shape[1], model.layout.size))
-    errors = torch.stack([model.field_predictor.held_out_error(run)[frames, values] for run in range(len(present))]).double()
+    frames, values = (
+        torch.randint(n, (VALUES_CHECKED,), generator=generator)
+        for n in (present.shape[1], model.layout.size)
+    )
+    errors = torch.stack(
+        [model.field_predictor.held_out_error(run)[frames, values] for run in range(len(present))]
+    ).double()
     seen = present[:, frames].double()
-    runs, weights = nearest_runs(held_out.parameters, held_out.parameters, held_out.kernels.mean_metric(), NEIGHBOURS, torch.arange(len(present)))
+    runs, weights = nearest_runs(
+        held_out.parameters,
+        held_out.parameters,
+        held_out.kernels.mean_metric(),
+        NEIGHBOURS,
+        torch.arange(len(present)),
+    )
     mixing = torch.zeros(len(present), len(present), dtype=torch.float64).scatter(1, runs, weights)
     ratio = errors.abs() / (mixing @ (seen * errors.square()) / (mixing @ seen)).sqrt()
     return float(ratio[(seen > 0) & ratio.isfinite()].quantile(level))

@@ -42,7 +42,9 @@ class Placement:
     def to_pandas(self) -> pd.DataFrame:
         """A row per sensor: its position, and each control's expected error once it is added."""
         columns = [*self.model.layout.domain.axes, *(f"{name} error (%)" for name in self.controls)]
-        return pd.DataFrame(np.c_[self.positions, self.expected_error[1:]], 1 + np.arange(len(self.positions)), columns)
+        return pd.DataFrame(
+            np.c_[self.positions, self.expected_error[1:]], 1 + np.arange(len(self.positions)), columns
+        )
 
     def __repr__(self) -> str:
         return self.to_pandas().rename_axis(columns="sensor").to_string(float_format="{:.4g}".format)
@@ -61,13 +63,24 @@ class _Evidence(Batch):
 
 
 @torch.no_grad()
-def place(model: Model, controls: Sequence[str] | None = None, observations: ObservationDesign | None = None, **settings: Any) -> Placement:
-    """Sensors that measure the fields, times and noise of `observations`. Keywords are `PlacementSettings`."""
+def place(
+    model: Model,
+    controls: Sequence[str] | None = None,
+    observations: ObservationDesign | None = None,
+    **settings: Any,
+) -> Placement:
+    """Sensors that measure the fields, times and noise of `observations`.
+
+    Keywords are `PlacementSettings`.
+    """
     chosen, design, layout = PlacementSettings(**settings), observations or ObservationDesign(), model.layout
     names = tuple(controls or model.space.names)
     require_known("parameter", names, model.space.names, "controls")
     require_known("field", design.fields or (), layout.fields, "observations.fields")
-    indices, measured = [model.space.names.index(name) for name in names], tuple(design.fields or layout.fields)
+    indices, measured = (
+        [model.space.names.index(name) for name in names],
+        tuple(design.fields or layout.fields),
+    )
     fields = np.array([layout.fields.index(name) for name in measured])
     noise = np.maximum(noise_by_field(design, measured), 1e-5 * layout.spread[fields])
     times = np.zeros(1) if layout.times is None else np.unique(np.array(design.times or layout.times, float))
@@ -75,11 +88,20 @@ def place(model: Model, controls: Sequence[str] | None = None, observations: Obs
 
     candidates = _candidates(layout, chosen.region if design.positions is None else design.positions, fields)
     if not 0 < chosen.count <= min(len(candidates), MOST_CANDIDATES):
-        raise InputError(f"count is {chosen.count}, but the region offers {min(len(candidates), MOST_CANDIDATES)} positions.")
+        raise InputError(
+            f"count is {chosen.count}, but the region offers {min(len(candidates), MOST_CANDIDATES)} "
+            "positions."
+        )
     per_sensor = len(times) * len(fields)
-    most = max(min(MOST_CANDIDATES * 4 // len(names) ** 2, MOST_CANDIDATES, VALUES_SCORED // per_sensor), 256, 2 * chosen.count)
+    most = max(
+        min(MOST_CANDIDATES * 4 // len(names) ** 2, MOST_CANDIDATES, VALUES_SCORED // per_sensor),
+        256,
+        2 * chosen.count,
+    )
     candidates = candidates[np.sort(np.random.default_rng(chosen.seed).permutation(len(candidates))[:most])]
-    chunks = np.array_split(candidates, min(1 + len(candidates) * per_sensor // VALUES_PER_CHUNK, len(candidates)))
+    chunks = np.array_split(
+        candidates, min(1 + len(candidates) * per_sensor // VALUES_PER_CHUNK, len(candidates))
+    )
     parts = [_evidence(model, chunk, times, fields, noise, indices) for chunk in chunks]
     evidence, points = _Evidence.join([part for part, _ in parts]), parts[0][1]
 
@@ -90,7 +112,11 @@ def place(model: Model, controls: Sequence[str] | None = None, observations: Obs
 
 def _candidates(layout: FieldLayout, region: Any, fields: np.ndarray) -> np.ndarray:
     domain = layout.domain
-    points = domain.points if region is None or isinstance(region, Mapping) else positions_inside(region, domain, "region")
+    points = (
+        domain.points
+        if region is None or isinstance(region, Mapping)
+        else positions_inside(region, domain, "region")
+    )
     if isinstance(region, Mapping):
         require_known("axis", region, domain.axes, "region")
         for axis, limits in region.items():
@@ -104,11 +130,20 @@ def _candidates(layout: FieldLayout, region: Any, fields: np.ndarray) -> np.ndar
     return points[np.all(fluid, 0)].astype(float)
 
 
-def _evidence(model: Model, positions: np.ndarray, times: np.ndarray, fields: np.ndarray, noise: np.ndarray, controls: list[int]) -> tuple[_Evidence, Tensor]:
+def _evidence(
+    model: Model,
+    positions: np.ndarray,
+    times: np.ndarray,
+    fields: np.ndarray,
+    noise: np.ndarray,
+    controls: list[int],
+) -> tuple[_Evidence, Tensor]:
     """The evidence of sensors at `positions`, and the unit parameters of the runs."""
     sensor, time, field = np.indices((len(positions), len(times), len(fields))).reshape(3, -1)
     sites = Sites(times[time], positions[sensor], fields[field], sensor)
-    forward = Forward(model, partial(sites.operator, model.layout, np.arange(len(sites))), True, torch.device("cpu"))
+    forward = Forward(
+        model, partial(sites.operator, model.layout, np.arange(len(sites))), True, torch.device("cpu")
+    )
     size, variance = len(model.space.names), torch.tensor(noise[field] ** 2)
     if (correction := forward.correction) is None:
         points = torch.quasirandom.SobolEngine(size, scramble=True, seed=0).draw(64, dtype=torch.float64)
@@ -117,14 +152,18 @@ def _evidence(model: Model, positions: np.ndarray, times: np.ndarray, fields: np
         points, errors = correction.runs, correction.errors
         weights = 1 / (variance + correction.held_out_variance())
     base = forward(points)
-    jacobian = torch.stack([(forward(points + step) - base) / STEP for step in STEP * torch.eye(size).double()[controls]], -1).double()
+    jacobian = torch.stack(
+        [(forward(points + step) - base) / STEP for step in STEP * torch.eye(size).double()[controls]], -1
+    ).double()
 
     def by_sensor(values: Tensor) -> Tensor:
         return values.unflatten(1, (len(positions), -1)).transpose(0, 1)
 
     weighted = by_sensor(jacobian * weights[..., None]).mT
     noisy = by_sensor(jacobian * (weights * variance)[..., None])
-    return _Evidence(weighted @ by_sensor(jacobian), (weighted @ by_sensor(errors[..., None]))[..., 0], weighted @ noisy), points
+    return _Evidence(
+        weighted @ by_sensor(jacobian), (weighted @ by_sensor(errors[..., None]))[..., 0], weighted @ noisy
+    ), points
 
 
 def _expected_error(model: Model, controls: list[int], points: Tensor, evidence: _Evidence) -> Tensor:
@@ -141,13 +180,17 @@ def _expected_error(model: Model, controls: list[int], points: Tensor, evidence:
     return error.mean(1) / torch.tensor([p.high - p.low for p in parameters])
 
 
-def _choose(evidence: _Evidence, error_of: Callable[[_Evidence], Tensor], count: int) -> tuple[list[int], Tensor]:
+def _choose(
+    evidence: _Evidence, error_of: Callable[[_Evidence], Tensor], count: int
+) -> tuple[list[int], Tensor]:
     """Greedily, so that the first sensors of a longer list are the shorter list."""
     total = _Evidence(*(0 * part[:1] for part in vars(evidence).values()))
     order: list[int] = []
     errors = [error_of(total)[0]]
     for _ in range(count):
-        designs = _Evidence(*(a + b for a, b in zip(vars(total).values(), vars(evidence).values(), strict=True)))
+        designs = _Evidence(
+            *(a + b for a, b in zip(vars(total).values(), vars(evidence).values(), strict=True))
+        )
         scores = error_of(designs)
         scores[order] = torch.inf
         order.append(best := int(scores.mean(1).argmin()))
@@ -156,7 +199,14 @@ def _choose(evidence: _Evidence, error_of: Callable[[_Evidence], Tensor], count:
     return order, torch.stack(errors)
 
 
-def _sensitivity(model: Model, controls: list[int], points: Tensor, times: np.ndarray, fields: np.ndarray, noise: np.ndarray) -> np.ndarray:
+def _sensitivity(
+    model: Model,
+    controls: list[int],
+    points: Tensor,
+    times: np.ndarray,
+    fields: np.ndarray,
+    noise: np.ndarray,
+) -> np.ndarray:
     layout, predictor = model.layout, model.field_predictor
 
     def observed(frames: Tensor) -> np.ndarray:
@@ -167,9 +217,10 @@ def _sensitivity(model: Model, controls: list[int], points: Tensor, times: np.nd
         runs = held_out.store.present.sum(1).argsort(descending=True, stable=True)[:32].tolist()
         variance = variance + sum(observed(predictor.held_out_error(run)) ** 2 for run in runs) / len(runs)
     steps = STEP * torch.eye(points.shape[1]).double()[controls]
-    total = np.zeros((len(controls), len(layout.domain.points)))
-    for point in points:
-        base = predictor.frames(point[None])[0]
-        for index, step in enumerate(steps):
-            total[index] += (observed((predictor.frames((point + step)[None])[0] - base) / STEP) ** 2 / variance).sum((0, 1))
-    return np.sqrt(total / len(points))
+
+    def signal_to_error(point: Tensor) -> np.ndarray:
+        base, *moved = (predictor.frames(each[None])[0] for each in (point, *(point + steps)))
+        return np.sqrt([(observed((each - base) / STEP) ** 2 / variance).sum((0, 1)) for each in moved])
+
+    # The median, because a passing front is very sensitive for a few runs and of no use for the rest.
+    return np.median([signal_to_error(point) for point in points], 0)

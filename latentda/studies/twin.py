@@ -44,7 +44,8 @@ class Evaluation:
     def remarks(self) -> list[str]:
         model, runs = self.calibration.model, self.snapshots
         lines = [
-            f"{len(runs)} runs. Error and width are per cent of range; coverage is of the {100 * self.calibration.level:g}% interval."
+            f"{len(runs)} runs. Error and width are per cent of range; coverage is of the "
+            f"{100 * self.calibration.level:g}% interval."
         ]
         if trained := model.record.get("training_points"):
             points = np.stack([runs.parameters[name] for name in model.space.names], -1)

@@ -10,7 +10,7 @@ from torch import Tensor
 from latentda.surrogates.kernels import NUGGETS, Kernels, Spectrum
 from latentda.surrogates.neighbours import nearest_runs
 
-NEIGHBOURS = 96
+NEIGHBOURS = 40
 VALUES_PER_CHUNK = 512
 
 
@@ -29,7 +29,8 @@ class Correction:
             torch.cat(part, -1) for part in zip(*fits, strict=True)
         )
         self.offset = truth.mean(0) - self.share * held_out.mean(0)
-        self._standardised = self.errors / self._held_out_variance[self.kernel, self.nugget].T.sqrt()
+        variance = self._held_out_variance[self.kernel, self.nugget].T
+        self._standardised, self._innovations = self.errors / variance.sqrt(), weights * variance
 
         self._further: Tensor | None = None
 
@@ -39,10 +40,15 @@ class Correction:
         self._unsort = order.argsort()
         self._metric = self.kernels.mean_metric(counts)
 
-    def __call__(self, unit: Tensor, predicted: Tensor) -> Tensor:
-        """The corrected values (case, value), given the surrogate's."""
-        blocks = zip(self.kernels(unit, self.runs), self._weights, strict=True)
-        process = torch.cat([similarity @ weights for similarity, weights in blocks], 1)[:, self._unsort]
+    def __call__(self, unit: Tensor, predicted: Tensor, left_out: Tensor | None = None) -> Tensor:
+        """The corrected values (case, value), given the surrogate's. Each ignores its `left_out` run."""
+        similarity = self.kernels(unit, self.runs)
+        blocks = zip(similarity, self._weights, strict=True)
+        process = torch.cat([block @ weights for block, weights in blocks], 1).index_select(1, self._unsort)
+        if left_out is not None:
+            vectors = self.spectrum.vectors
+            influence = self.spectrum.inverse @ (similarity @ vectors * vectors[:, left_out]).mT
+            process = process - influence[self.kernel, self.nugget].T * self._innovations[left_out]
         return process + torch.addcmul(self.offset, self.share, predicted)
 
     def add_error(self, errors: Tensor) -> None:
@@ -85,13 +91,15 @@ class Correction:
         """(case, other, value): the correlation between the leave-one-out errors of two runs."""
         vectors, deviation = self.spectrum.vectors, self._held_out_variance.sqrt()
         precision = (self.spectrum.inverse[:, :, None] * vectors[:, None, runs]).flatten(1, 2) @ vectors.mT
-        table = precision.unflatten(1, (len(NUGGETS), -1)) * deviation[:, :, None] * deviation[:, :, runs, None]
+        table = (
+            precision.unflatten(1, (len(NUGGETS), -1)) * deviation[:, :, None] * deviation[:, :, runs, None]
+        )
         table = table.flatten(0, 1).permute(1, 2, 0).take_along_dim(others[..., None], 1)
         return table.index_select(2, self.kernel * len(NUGGETS) + self.nugget)
 
 
 def _fit(spectrum: Spectrum, variance: Tensor, truth: Tensor, held_out: Tensor) -> tuple[Tensor, ...]:
-    """Share, kernel, nugget (value,), then weights and leave-one-out errors (run, value), of centred values."""
+    """From centred values: share, kernel, nugget (value,); weights, leave-one-out errors (run, value)."""
     y, h = spectrum.vectors.mT @ truth, spectrum.vectors.mT @ held_out
     yy, yh, hh = spectrum.inverse @ (y * y), spectrum.inverse @ (y * h), spectrum.inverse @ (h * h)
 

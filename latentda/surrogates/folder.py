@@ -153,9 +153,7 @@ def _model(manifest: dict[str, Any], tensors: dict[str, Tensor], runs_file: Path
     return Model(
         surrogates[0],
         ParameterSpace(parameters, fixed=manifest["fixed"], **group("space")),
-        FieldLayout(
-            tuple(manifest["fields"]), domain, units=manifest["units"], **layout
-        ),
+        FieldLayout(tuple(manifest["fields"]), domain, units=manifest["units"], **layout),
         HeldOut(store, surrogates=folds, kernels=Kernels(**group("kernels")), **group("held_out")),
         record=manifest["record"],
         **group("model"),

@@ -41,7 +41,8 @@ class FunctionSurrogate(Surrogate):
         if fields.numel() != len(values) * self.layout.size:
             expected = len(values), len(self.layout.fields), *self.layout.domain.shape
             raise InputError(
-                f"The function returned shape {tuple(fields.shape)}, but (batch, field, *domain) is {expected}."
+                f"The function returned shape {tuple(fields.shape)}, but (batch, field, *domain) is "
+                f"{expected}."
             )
         return fields.reshape(len(parameters), len(times), -1).to(values.dtype)
 
@@ -60,9 +61,12 @@ def wrap(
     """A model from a differentiable `function` of each parameter, and `time`, as keywords of shape (batch,).
 
     It returns fields as (batch, field, y, x). `domain` may be a grid's coordinates, as [x, y]. `validation`
-    runs give the domain, fields and times, and measure the function's error; without them it is taken as exact.
+    runs give the domain, fields and times, and measure the function's error; without them it is taken as
+    exact.
     """
-    space = ParameterSpace.uniform(tuple(Parameter(name, float(low), float(high)) for name, (low, high) in ranges.items()))
+    space = ParameterSpace.uniform(
+        tuple(Parameter(name, float(low), float(high)) for name, (low, high) in ranges.items())
+    )
     if validation is not None:
         if len(validation) < FEWEST_RUNS:
             raise InputError(f"Give at least {FEWEST_RUNS} validation runs, or none.")

@@ -1,6 +1,6 @@
 """The evidence on a surrogate's error: runs, each with a surrogate that was trained without it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,15 +27,6 @@ class HeldOut:
     def covering(self, frames: Tensor) -> Tensor:
         """The runs that have all of `frames`."""
         return self.store.present[:, frames].all(1).nonzero()[:, 0]
-
-    def predict(self, runs: Tensor, predictor: Callable[[Surrogate], Callable[[Tensor], Tensor]]) -> Tensor:
-        """Each run's prediction by the `predictor` made from the surrogate that never saw it."""
-        folds = self.fold[runs]
-        parts = [
-            predictor(self.surrogates[fold])(self.parameters[runs[folds == fold]])
-            for fold in folds.unique().tolist()
-        ]
-        return torch.cat(parts)[folds.argsort(stable=True).argsort()]
 
     def predict_run(self, run: int) -> Tensor:
         """The held-out prediction (frame, value) of one whole run."""

@@ -59,7 +59,8 @@ class Kernels:
         return (centred + 0.45 * self.bend.tanh()[:, None] * centred.square()) @ self.metric
 
 
-def learn_kernels(runs: Tensor, values: Tensor, generator: torch.Generator, rounds: int = 10) -> Kernels:
+@torch.enable_grad()
+def learn_kernels(runs: Tensor, values: Tensor, generator: torch.Generator, rounds: int = 8) -> Kernels:
     """Alternate between assigning `values` (run, value) to kernels and raising each kernel's likelihood."""
     size = runs.shape[1]
     values = values.double() - values.double().mean(0)

@@ -36,7 +36,10 @@ class Model:
 
     def __repr__(self) -> str:
         ranges = ", ".join(f"{p.name} {p.low:.4g} to {p.high:.4g}" for p in self.space.parameters)
-        return f"Model({self.record.get('surrogate', 'function')}: {', '.join(self.layout.fields)} from {ranges})"
+        return (
+            f"Model({self.record.get('surrogate', 'function')}: "
+            f"{', '.join(self.layout.fields)} from {ranges})"
+        )
 
     @cached_property
     def field_predictor(self) -> FieldPredictor:

@@ -3,11 +3,13 @@
 import torch
 from torch import Tensor
 
-REACH = 15
+REACH = 10
 """Weights fall to 1/e at the neighbour of this rank."""
 
 
-def nearest_runs(unit: Tensor, runs: Tensor, metric: Tensor, most: int, left_out: Tensor | None = None) -> tuple[Tensor, Tensor]:
+def nearest_runs(
+    unit: Tensor, runs: Tensor, metric: Tensor, most: int, left_out: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """The runs near each case, nearest first, and weights that sum to one, as (case, neighbour)."""
     offsets = unit[:, None] - runs
     squared = ((offsets @ metric) * offsets).sum(-1).clamp_min(0)

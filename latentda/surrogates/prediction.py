@@ -93,8 +93,10 @@ class FieldPredictor:
         if not extrapolate and len(outside := ((unit - 0.5).abs() > 0.5 + RANGE_SLACK).nonzero()):
             case, parameter = int(outside[0, 0]), self.space.parameters[outside[0, 1]]
             raise InputError(
-                f"Case {labels[case]}: {parameter.name} is {values[parameter.name][case]:g}, but the model was "
-                f"trained on {parameter.low:g} to {parameter.high:g}. Check its units, or set extrapolate=true."
+                f"Case {labels[case]}: "
+                f"{parameter.name} is {values[parameter.name][case]:g}, but the model was "
+                f"trained on {parameter.low:g} to {parameter.high:g}. "
+                "Check its units, or set extrapolate=true."
             )
         chosen = None
         if times is not None:

@@ -17,10 +17,10 @@ def learn_readout(store: RunStore, runs: np.ndarray, fields: int, modes: int | N
     generator = torch.Generator().manual_seed(seed)
     size, places = len(store.centre), store.present[runs].nonzero()
     kept = torch.randperm(len(places), generator=generator)[: max(VALUES_IN_MEMORY // size, 64)]
-    places = places[kept.sort().values].numpy()
+    places = places[kept.sort().values]
     frames = torch.empty(len(places), size)
     for rows in np.array_split(np.arange(len(places)), 1 + frames.numel() // 2**22):
-        frames[rows] = store.read(runs[places[rows, 0]], places[rows, 1])
+        frames[rows] = store.read(runs[places[rows, 0].numpy()], places[rows, 1].numpy())
 
     mean = frames.mean(0)
     by_field = frames.sub_(mean).view(len(frames), fields, -1)
@@ -41,7 +41,7 @@ def learn_readout(store: RunStore, runs: np.ndarray, fields: int, modes: int | N
 
 
 def pod(frames: Tensor, modes: int, generator: torch.Generator) -> Tensor:
-    """The leading right singular vectors (value, mode) of `frames`, by a range finder with a power iteration."""
+    """The leading right singular vectors (value, mode) of `frames`, by a randomized range finder."""
     rank = min(modes + 32, *frames.shape)
     sketch = frames.T @ torch.randn(len(frames), rank, generator=generator)
     left = torch.linalg.qr(frames @ torch.linalg.qr(sketch).Q).Q

@@ -52,7 +52,10 @@ class Frames(Dataset[tuple[Tensor, Tensor]]):
 
 @dataclass
 class Batches(Sampler[Tensor]):
-    """This process's share of each batch. The order depends only on seed and epoch, so a resumed run repeats."""
+    """This process's share of each batch.
+
+    The order depends only on seed and epoch, so a resumed run repeats.
+    """
 
     frames: int
     size: int
@@ -73,7 +76,8 @@ class Batches(Sampler[Tensor]):
         order = np.concatenate(
             [random.permutation(self.frames) for _ in range(math.ceil(needed / self.frames))]
         )
-        return iter(torch.from_numpy(order[:needed]).view(self.count, -1)[:, self.rank :: self.processes])
+        # A generator, because on resuming Lightning asks for the iterator before it sets the epoch.
+        yield from torch.from_numpy(order[:needed]).view(self.count, -1)[:, self.rank :: self.processes]
 
 
 class FrameData(LightningDataModule):

@@ -3,7 +3,7 @@
 import hashlib
 import tempfile
 from contextlib import nullcontext
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,8 @@ from latentda.surrogates.surrogate import Surrogate
 from latentda.training.metrics import held_out_errors
 from latentda.training.network import train_network
 from latentda.training.pod_gpr import check_size, train_pod_gpr
-from latentda.training.settings import OACAE, RECIPES, Best, PodGpr, Recipe, TrainingSettings
+from latentda.training.selection import best_calibrator
+from latentda.training.settings import OACAE, RECIPES, Best, PodGpr, Recipe, SurrogateRecipe, TrainingSettings
 from latentda.training.stages import Log, StageRunner
 
 
@@ -36,7 +37,8 @@ def fit(
 ) -> Model:
     """Train a model. Further keywords are those of `TrainingSettings`.
 
-    With a `checkpoints` folder, the same call resumes where it was killed. `log` receives each epoch's losses.
+    With a `checkpoints` folder, the same call resumes where it was killed. `log` receives each epoch's
+    losses.
     """
     if isinstance(surrogate, str):
         require_known("surrogate", [surrogate], RECIPES)
@@ -44,16 +46,21 @@ def fit(
     surrogate.check()
     if len(snapshots) < 2 * FEWEST_RUNS:
         raise InputError(
-            f"{snapshots.source} has {len(snapshots)} usable runs. Training needs at least {2 * FEWEST_RUNS}, "
+            f"{snapshots.source} has {len(snapshots)} usable runs. "
+            f"Training needs at least {2 * FEWEST_RUNS}, "
             "and some tens to be of use."
         )
     training = TrainingSettings(**settings)
     resolve_device(training.device)
     with tempfile.TemporaryDirectory() if checkpoints is None else nullcontext(checkpoints) as folder:
-        return _fit(snapshots, surrogate, training, Path(folder), log)
+        recipes: list[Any] = (
+            [surrogate.network, surrogate.pod_gpr] if isinstance(surrogate, Best) else [surrogate]
+        )
+        models = [_fit(snapshots, recipe, training, Path(folder), log) for recipe in recipes]
+    return models[0] if len(models) == 1 else best_calibrator(models, training)
 
 
-def split_by_case(count: int, recipe: Recipe, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def split_by_case(count: int, recipe: SurrogateRecipe, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each fold, the runs that it trains on and those held out from it."""
     order = np.random.default_rng(seed).permutation(count)
     if recipe.folds == 1:
@@ -66,7 +73,7 @@ def split_by_case(count: int, recipe: Recipe, seed: int) -> list[tuple[np.ndarra
 
 
 def _fit(
-    snapshots: Snapshots, recipe: Recipe, settings: TrainingSettings, folder: Path, log: Log | None
+    snapshots: Snapshots, recipe: SurrogateRecipe, settings: TrainingSettings, folder: Path, log: Log | None
 ) -> Model:
     splits, everything = split_by_case(len(snapshots), recipe, settings.seed), np.arange(len(snapshots))
     seen = splits[0][0] if recipe.folds == 1 else everything

@@ -1,4 +1,7 @@
-"""The training stages as LightningModules around plain networks. Every loss is a mean on normalised values."""
+"""The training stages as LightningModules around plain networks.
+
+Every loss is a mean on normalised values.
+"""
 
 from typing import Any
 
