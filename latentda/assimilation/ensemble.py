@@ -27,13 +27,20 @@ def enkf(problem: Problem, settings: EnKF, generator: torch.Generator) -> Soluti
 def esmda(problem: Problem, settings: ESMDA, generator: torch.Generator) -> Solution:
     """All times at once, several times over, with R inflated so that the data counts once in all."""
     members, costs = problem.background.draw(settings.members, generator), []
-    # Weak first steps, while the ensemble is wide and the model far from linear across it.
-    weights = 4.0 ** torch.arange(settings.iterations, dtype=torch.float64)
-    for inflation in (weights.sum() / weights).tolist():
+    for inflation in inflation_factors(settings.iterations).tolist():
         misfit = problem.misfit(members)
         costs.append(torch.linalg.vector_norm(misfit, dim=-1).square().mean(1))
         members = problem.background.clip(analysis(members, misfit, inflation, generator))
     return _solution(members, costs)
+
+
+def inflation_factors(count: int) -> Tensor:
+    """Their inverses sum to one.
+
+    The first steps are weak, while the model is far from linear across the members.
+    """
+    weights = 4.0 ** torch.arange(count, dtype=torch.float64)
+    return weights.sum() / weights
 
 
 def analysis(members: Tensor, misfit: Tensor, inflation: float, generator: torch.Generator) -> Tensor:

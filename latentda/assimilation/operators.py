@@ -93,7 +93,7 @@ class LinearOperator:
 
 
 class FunctionOperator:
-    """The user's differentiable function of the fields at some times."""
+    """The user's differentiable function of the fields at some times. It always runs on the CPU."""
 
     def __init__(
         self, function: FieldFunction, layout: FieldLayout, times: np.ndarray, size: int, order: int
@@ -108,7 +108,9 @@ class FunctionOperator:
 
     def __call__(self, frames: Tensor) -> Tensor:
         layout = self.layout
-        values = (self._mixing.to(frames) @ frames).unflatten(2, (len(layout.fields), *layout.domain.shape))
+        values = (self._mixing.to(frames.dtype) @ frames.cpu()).unflatten(
+            2, (len(layout.fields), *layout.domain.shape)
+        )
         fields = dict(
             zip(
                 layout.fields,
@@ -123,7 +125,7 @@ class FunctionOperator:
                 f"{len(frames)}, "
                 f"but each case has {self.size} values. Keep the first axis, which is the batch."
             )
-        return observed.reshape(len(frames), self.size)
+        return observed.reshape(len(frames), self.size).to(frames)
 
     def after(self, readout: Readout) -> Callable[[Tensor], Tensor]:
         return lambda features: self(readout(features))

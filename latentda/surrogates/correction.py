@@ -44,7 +44,9 @@ class Correction:
         """The corrected values (case, value), given the surrogate's. Each ignores its `left_out` run."""
         similarity = self.kernels(unit, self.runs)
         blocks = zip(similarity, self._weights, strict=True)
-        process = torch.cat([block @ weights for block, weights in blocks], 1).index_select(1, self._unsort)
+        process = torch.cat([block @ weights for block, weights in blocks], 1).gather(
+            1, self._unsort.expand(len(unit), -1)
+        )
         if left_out is not None:
             vectors = self.spectrum.vectors
             influence = self.spectrum.inverse @ (similarity @ vectors * vectors[:, left_out]).mT
@@ -89,13 +91,13 @@ class Correction:
 
     def _partial_correlation(self, runs: Tensor, others: Tensor) -> Tensor:
         """(case, other, value): the correlation between the leave-one-out errors of two runs."""
-        vectors, deviation = self.spectrum.vectors, self._held_out_variance.sqrt()
-        precision = (self.spectrum.inverse[:, :, None] * vectors[:, None, runs]).flatten(1, 2) @ vectors.mT
-        table = (
-            precision.unflatten(1, (len(NUGGETS), -1)) * deviation[:, :, None] * deviation[:, :, runs, None]
-        )
-        table = table.flatten(0, 1).permute(1, 2, 0).take_along_dim(others[..., None], 1)
-        return table.index_select(2, self.kernel * len(NUGGETS) + self.nugget)
+        pairs, pair = (self.kernel * len(NUGGETS) + self.nugget).unique(return_inverse=True)
+        tables = []
+        for kernel, nugget in (divmod(each, len(NUGGETS)) for each in pairs.tolist()):
+            vectors, deviation = self.spectrum.vectors[kernel], self._held_out_variance[kernel, nugget].sqrt()
+            precision = (vectors[runs] * self.spectrum.inverse[kernel, nugget] @ vectors.T).gather(1, others)
+            tables.append(precision * deviation[others] * deviation[runs, None])
+        return torch.stack(tables, -1).gather(2, pair.expand(*others.shape, -1))
 
 
 def _fit(spectrum: Spectrum, variance: Tensor, truth: Tensor, held_out: Tensor) -> tuple[Tensor, ...]:

@@ -21,21 +21,26 @@ from latentda.surrogates.surrogate import Readout, Surrogate, unit_times
 
 class FunctionSurrogate(Surrogate):
     def __init__(
-        self, function: Callable[..., Tensor], space: ParameterSpace, layout: FieldLayout, dtype: torch.dtype
+        self,
+        function: Callable[..., Tensor],
+        space: ParameterSpace,
+        layout: FieldLayout,
+        dtype: torch.dtype,
+        device: str,
     ) -> None:
         super().__init__()
-        self.function, self.space, self.layout = function, space, layout
+        self.function, self.space, self.layout, self.home = function, space, layout, device
         self.readout = Readout(layout.size, None).to(dtype)
 
     def features(self, parameters: Tensor, times: Tensor) -> Tensor:
         values = (
             from_unit(self.space.parameters, parameters)
             .repeat_interleave(len(times), 0)
-            .to(self.readout.mean)
+            .to(self.home, self.readout.mean.dtype)
         )
         arguments = dict(zip(self.space.names, values.unbind(1), strict=True))
         if self.layout.times is not None:
-            frames = (times * (self.layout.frame_count - 1)).round().long()
+            frames = (times * (self.layout.frame_count - 1)).round().long().to(self.home)
             arguments["time"] = torch.tensor(self.layout.times).to(values)[frames].repeat(len(parameters))
         fields = self.function(**arguments)
         if fields.numel() != len(values) * self.layout.size:
@@ -44,7 +49,7 @@ class FunctionSurrogate(Surrogate):
                 f"The function returned shape {tuple(fields.shape)}, but (batch, field, *domain) is "
                 f"{expected}."
             )
-        return fields.reshape(len(parameters), len(times), -1).to(values.dtype)
+        return fields.reshape(len(parameters), len(times), -1).to(self.readout.mean)
 
 
 @torch.no_grad()
@@ -57,12 +62,13 @@ def wrap(
     times: ArrayLike | None = None,
     validation: Snapshots | None = None,
     dtype: torch.dtype = torch.float64,
+    device: str = "cpu",
 ) -> Model:
     """A model from a differentiable `function` of each parameter, and `time`, as keywords of shape (batch,).
 
     It returns fields as (batch, field, y, x). `domain` may be a grid's coordinates, as [x, y]. `validation`
     runs give the domain, fields and times, and measure the function's error; without them it is taken as
-    exact.
+    exact. Its arguments have `dtype` and are on `device`.
     """
     space = ParameterSpace.uniform(
         tuple(Parameter(name, float(low), float(high)) for name, (low, high) in ranges.items())
@@ -71,7 +77,7 @@ def wrap(
         if len(validation) < FEWEST_RUNS:
             raise InputError(f"Give at least {FEWEST_RUNS} validation runs, or none.")
         store, layout = store_runs(validation, common_times(validation))
-        surrogate = FunctionSurrogate(function, space, layout, dtype)
+        surrogate = FunctionSurrogate(function, space, layout, dtype, device)
         parameters = space.to_unit(
             {n: v for n, v in validation.parameters.items() if n in ranges}, validation.source
         )
@@ -85,7 +91,7 @@ def wrap(
     knots = None if times is None else np.unique(np.asarray(times, float))
     solid = np.zeros((len(fields), len(domain.points)), bool)
     layout = FieldLayout(tuple(fields), domain, knots, np.ones(len(fields)), solid)
-    surrogate = FunctionSurrogate(function, space, layout, dtype)
+    surrogate = FunctionSurrogate(function, space, layout, dtype, device)
     design = torch.quasirandom.SobolEngine(len(ranges), scramble=True, seed=0).draw(16, dtype=torch.float64)
     frames = surrogate(design, unit_times(torch.tensor([0, layout.frame_count - 1]), layout.frame_count))
     spread = frames.unflatten(2, solid.shape).std(0).square().mean((0, 2)).sqrt().double().numpy()
