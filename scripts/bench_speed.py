@@ -90,8 +90,7 @@ def minimisers(problem: Problem) -> pd.DataFrame:
 
 
 def whole_calibrations(model: lda.Model, runs: lda.Snapshots, probes: Path | None) -> pd.DataFrame:
-    """Everything that `calibrate` does by default: search, surrogate error, rehearsal, intervals, verdicts.
-    """
+    """All that `calibrate` does: search, surrogate error, rehearsal, intervals, verdicts."""
     rows = {}
     for task, (controls, design) in dam_tasks(probes, runs).items():
         for count in (1, len(runs)):

@@ -12,6 +12,7 @@ from latentda.assimilation.ensemble import enkf, esmda
 from latentda.assimilation.gauss_newton import gauss_newton
 from latentda.assimilation.laplace import covariance_from, laplace_samples
 from latentda.assimilation.mcmc import mcmc
+from latentda.assimilation.outliers import scale_error
 from latentda.assimilation.plain_adam import plain_adam
 from latentda.assimilation.problem import Problem, Solution
 from latentda.assimilation.search import MOST_STARTS, starting_points
@@ -33,6 +34,7 @@ class Analysis(Batch):
     variance: Tensor  # (case, value)
     trusted: Tensor  # (case, value)
     z: Tensor  # (case, value): standardised residuals at the best fit, zero in gaps
+    scale_error: Tensor  # (case,)
     noise_std: Tensor  # (case, field)
     rivals: Tensor  # (case, rival, control): other local minima
     handicap: Tensor  # (case, rival): how much higher their -2 log posterior is; infinite if there is none
@@ -97,6 +99,8 @@ def _analyse(builder: CostBuilder, cases: Cases, method: Method, seed: int, star
     predicted = problem.predict(points)
     z = (predicted - problem.observed[:, None]) * settled.variance.rsqrt()[:, None]
     closest = z.square().log1p().sum(-1).nan_to_num(torch.inf).argmin(1)
+    z = z.take_along_dim(closest[:, None, None], 1)[:, 0]
+    signal = predicted[:, 1] * settled.variance.rsqrt() * settled.trusted
     return Analysis(
         solution=replace(solution, samples=None),
         samples=samples,
@@ -105,7 +109,8 @@ def _analyse(builder: CostBuilder, cases: Cases, method: Method, seed: int, star
         predicted=predicted[:, 0].clone(),
         variance=settled.variance,
         trusted=settled.trusted,
-        z=z.take_along_dim(closest[:, None, None], 1)[:, 0],
+        z=z,
+        scale_error=scale_error(z, signal, builder.fields),
         noise_std=settled.noise_std,
         rivals=rivals,
         handicap=handicap,

@@ -16,7 +16,7 @@ from latentda.assimilation.cost import Cases, CostBuilder
 from latentda.assimilation.forward import Forward
 from latentda.assimilation.groups import Group
 from latentda.assimilation.intervals import Intervals, make_intervals
-from latentda.assimilation.rehearsal import Rehearsal, rehearse
+from latentda.assimilation.rehearsal import Rehearsal, Worst, rehearse
 from latentda.assimilation.settings import CalibrationSettings, Method
 from latentda.assimilation.sites import unique_rows
 from latentda.assimilation.verdicts import Verdict, judge_residuals
@@ -91,8 +91,9 @@ class Calibrator:
 
         found: list[list[Verdict]] = [[] for _ in group.cases]
         if builder.robust:
+            worst = Worst() if rehearsal is None else rehearsal.worst
             for case, verdict in judge_residuals(
-                analysis, builder.channels, group.sites, self.model.layout, builder.spread, rehearsal
+                analysis, builder.channels, group.sites, self.model.layout, builder.spread, worst
             ):
                 found[case].append(verdict)
         for case, index in ((cases.known - 0.5).abs() > 0.5 + RANGE_SLACK).nonzero().tolist():

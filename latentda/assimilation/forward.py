@@ -57,6 +57,10 @@ class Forward:
 
     def _never_saw(self, unit: Tensor, runs: Tensor) -> Tensor:
         folds = self.fold[runs]
+        if not unit.is_cpu:  # sorting rows by fold would wait for the device, so each fold predicts them all
+            return torch.stack([predict(unit) for predict in self._folds]).take_along_dim(
+                folds[None, :, None], 0
+            )[0]
         parts = [self._folds[fold](unit[folds == fold]) for fold in folds.unique().tolist()]
         return torch.cat(parts)[folds.argsort(stable=True).argsort()]
 

@@ -19,14 +19,22 @@ FEWEST_CASES = 128
 """Few runs are rehearsed several times, with fresh noise."""
 
 
+@dataclass(frozen=True)
+class Worst:
+    """How large each measure of the residuals gets, but for about one run in a hundred."""
+
+    misfit: float = 0.0
+    scale_error: float = 0.0
+    channel: float = 0.0
+    value: float = 0.0
+
+
 @dataclass(frozen=True, eq=False)
 class Rehearsal:
     runs: int
     scores: Tensor  # (case, control): the truth's distance from the posterior's median, in interval arms
     error: Tensor  # (control,): the mean absolute error, in unit coordinates
-    worst_misfit: float
-    worst_channel: float
-    worst_value: float
+    worst: Worst
 
     def stretch(self, level: float) -> Tensor | None:
         """The conformal quantile of the scores, or None if the runs are too few to vouch for `level`."""
@@ -83,11 +91,15 @@ def rehearse(
 
     median, below, above = interval_arms(analysis, level, by_misfit=True)
     seen = analysis.variance.isfinite()
+    measures = (
+        misfit_level(analysis.z, seen),
+        analysis.scale_error,
+        channel_excess(analysis.z, seen, builder.channels).amax(1),
+        analysis.z.abs().amax(1),
+    )
     return Rehearsal(
         runs=count,
         scores=((median - truth) / below).maximum((truth - median) / above),
         error=(analysis.solution.estimate - truth).abs().mean(0),
-        worst_misfit=float(misfit_level(analysis.z, seen).quantile(0.995)),
-        worst_channel=float(channel_excess(analysis.z, seen, builder.channels).amax(1).quantile(0.99)),
-        worst_value=float(analysis.z.abs().amax(1).quantile(0.99)),
+        worst=Worst(*(float(measure.quantile(0.99)) for measure in measures)),
     )

@@ -10,15 +10,15 @@ from torch import Tensor
 from latentda.assimilation.analysis import Analysis
 from latentda.assimilation.laplace import covariance_from
 from latentda.assimilation.outliers import DEVIATION, channel_excess, misfit_level
-from latentda.assimilation.rehearsal import Rehearsal
+from latentda.assimilation.rehearsal import Worst
 from latentda.assimilation.sites import Sites
 from latentda.core.layout import FieldLayout
 from latentda.core.parameters import Parameter, from_unit
 
 UNDETERMINED, UNSEPARATED = 0.5, 0.2
 """How wide a posterior may be, beside a flat prior on the range: for one control, and for tied controls."""
-NOISE_LIMIT = 0.4
-"""Estimated noise above this share of a field's spread is more likely a wrong unit or column."""
+NOISE_LIMIT = 3.0
+"""Estimated noise this many times a field's spread is more likely a wrong unit."""
 
 
 @dataclass(frozen=True)
@@ -44,34 +44,29 @@ def judge_residuals(
     sites: Sites,
     layout: FieldLayout,
     spread: Tensor,
-    rehearsal: Rehearsal | None,
+    worst: Worst,
 ) -> Iterator[tuple[int, Verdict]]:
     """Misfit and broken sensors, by limits that rehearsed runs, and plain Gaussian noise, stay within."""
     z, seen = analysis.z, analysis.variance.isfinite()
-    usual = (
-        (0.0, 0.0, 0.0)
-        if rehearsal is None
-        else (rehearsal.worst_misfit, rehearsal.worst_channel, rehearsal.worst_value)
-    )
     excess = channel_excess(z, seen, channels)[:, channels]
-    wild_channel = seen & (excess > max(3.6, 1.15 * usual[1]))
-    wild = wild_channel | (z.abs() > max(7, 2 * usual[2]))
+    wild = (seen & (excess > max(3.6, 1.15 * worst.channel))) | (z.abs() > max(7, 2 * worst.value))
 
     sensors = torch.as_tensor(sites.sensors, device=z.device)
     total, broken = (_count_sensors(mask, sensors) for mask in (seen, wild))
     excused = (broken <= (0.15 * total).clamp_min(1)) & (total >= 3)
     counted = seen & ~(wild & excused[:, None])
-    limit = (0.15 + 4 * DEVIATION * counted.sum(1).clamp_min(1).rsqrt()).clamp_min(usual[0] + 0.15)
+    limit = (0.15 + 4 * DEVIATION * counted.sum(1).clamp_min(1).rsqrt()).clamp_min(worst.misfit + 0.15)
     level = misfit_level(z, counted)
-    noisy = analysis.noise_std > NOISE_LIMIT * spread
-    misfit = (level > limit) | ~excused & (broken > 0) | noisy.any(1) | ~level.isfinite()
+    large = (level > limit) | (~excused & (broken > 0)) | ~level.isfinite()
+    patterned = analysis.scale_error > max(4.5, 1.6 * worst.scale_error)
+    misfit = large | patterned | (analysis.noise_std > NOISE_LIMIT * spread).any(1)
 
     for case in misfit.nonzero()[:, 0].tolist():
         size = float(z[case, seen[case]].square().mean().sqrt())
         finding = (
-            f"The best fit leaves residuals of over {NOISE_LIMIT:.0%} of a field's own spread"
-            if noisy[case].any()
-            else f"The best fit leaves residuals {size:.3g} times what noise and surrogate error explain"
+            f"The best fit leaves residuals {size:.3g} times what noise and surrogate error explain"
+            if large[case]
+            else "The readings are out of scale with the best fit, in a way that noise does not explain"
         )
         mend = (
             "Check the units, the order of the columns, the known values and noise_std, and that this is "

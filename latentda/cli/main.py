@@ -1,5 +1,7 @@
 """The `latentda` command: picks the Hydra application, and turns a user's mistake into one message."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 
@@ -26,6 +28,8 @@ def main() -> None:
             "command's keys."
         )
         return
+    gc.set_threshold(100_000)  # importing torch makes very many objects, none of them garbage
+    atexit.register(gc.freeze)  # nor need they be searched at exit
     from hydra.errors import HydraException
     from omegaconf.errors import OmegaConfBaseException
 
