@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from latentda.core.snapshots import Snapshots
 from latentda.report.fields import Panel, Scale, View, field_figure
@@ -31,6 +31,7 @@ def validation_losses(table: pd.DataFrame) -> Figure:
         axes.plot(rows.frame, rows.loss, ".-", color=BLUE, label=rows.method.iloc[0])
         axes.set(title=name, xlabel="first frame" if "loss_at_one_time" in rows else "frame", ylim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.yaxis.set_major_formatter(EngFormatter())
     panels[0].set_ylabel("validation loss")
     return _with_key(figure, panels[0])
 
@@ -67,18 +68,14 @@ def field_errors(table: pd.DataFrame) -> Figure:
 
 
 def predicted_fields(fields: Snapshots) -> Figure:
-    """Figure 8: a row for each prediction, with its error against the last of `fields`, the simulation."""
+    """Figure 8: each prediction, with its error against the last of `fields`, the simulation."""
     view, frames = View(fields.domain, fields.units), [fields.read_run(n)[0] for n in range(len(fields))]
     shown = int(np.nanstd(frames[-1], -1).argmax())
     *predicted, true = (frame[shown] for frame in frames)
     name = label(fields.fields[shown], fields.units)
     values, errors = Scale.of(true, *predicted), Scale.about_zero(np.array(predicted) - true)
     rows = [
-        [
-            Panel(f"Simulation: {name}", true, values),
-            Panel(title, frame, values),
-            Panel("Error", frame - true, errors),
-        ]
+        [Panel(f"{title}: {name}", frame, values), Panel(f"{title} − simulation", frame - true, errors)]
         for title, frame in zip(fields.cases, predicted, strict=False)
     ]
     return field_figure(view, rows)
