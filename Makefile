@@ -9,7 +9,7 @@ DAM_UNSEEN ?= data/dam-unseen.nc
 CAVITY ?= data/cavity.nc
 CAVITY_UNSEEN ?= data/cavity-unseen.nc
 
-.PHONY: help install demo test lint format bench bench-accuracy bench-scale
+.PHONY: help install demo test lint format bench bench-accuracy bench-decisions bench-scale
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-22s%s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -41,6 +41,9 @@ bench-accuracy: $(DAM) $(DAM_UNSEEN) $(CAVITY) $(CAVITY_UNSEEN) | $(INSTALLED) #
 	$(BIN)/python scripts/bench_accuracy.py cavity $(CAVITY) --unseen $(CAVITY_UNSEEN) --splits 0
 	$(BIN)/python scripts/bench_accuracy.py dam $(DAM) --unseen $(DAM_UNSEEN) $(PROBES:%=--probes %)
 
+bench-decisions: $(DAM) $(DAM_UNSEEN) | $(INSTALLED) ## Fields, bands, placed sensors and further runs
+	$(BIN)/python scripts/bench_decisions.py $(DAM) $(DAM_UNSEEN) $(PROBES:%=--probes %)
+
 bench: $(DAM) $(DAM_UNSEEN) | $(INSTALLED) ## Speed beside the peers
 	$(BIN)/pip install --quiet --constraint constraints.txt --requirement scripts/bench-requirements.txt
 	$(BIN)/python scripts/bench_speed.py $(DAM) $(DAM_UNSEEN) $(PROBES:%=--probes %)
@@ -52,12 +55,12 @@ $(DAM): | $(INSTALLED)
 	$(BIN)/latentda simulate flow=dam cases=160 out=$@
 
 $(DAM_UNSEEN): | $(INSTALLED)
-	$(BIN)/latentda simulate flow=dam cases=64 seed=1 out=$@
+	$(BIN)/latentda simulate flow=dam cases=96 seed=2 out=$@
 
 $(CAVITY): | $(INSTALLED)
 	$(BIN)/latentda simulate flow=cavity cases=96 out=$@
 
 $(CAVITY_UNSEEN): | $(INSTALLED)
-	$(BIN)/latentda simulate flow=cavity cases=64 seed=1 out=$@
+	$(BIN)/latentda simulate flow=cavity cases=64 seed=2 out=$@
 
 include scripts/paper.mk

@@ -44,9 +44,7 @@ def snapshot_problem(model: lda.Model, runs: lda.Snapshots) -> Problem:
     """The paper's cost for the snapshot task, through the frozen network."""
     controls, design = dam_tasks(None, runs)["snapshot"]
     observations = lda.observe(runs, design)
-    (group,) = group_cases(
-        observations, match_columns(observations, model.layout), model.layout, average=False
-    )
+    (group,) = group_cases(observations, match_columns(observations, model.layout), model.layout, None)
     calibrator = make_calibrator(model, controls or [], "adam", None, {"cost": "plain", "device": "cpu"})
     builder, cases = calibrator.prepare(group, model.space.to_unit(runs.parameters))
     return builder.at(cases, cases.background.centre()).problem

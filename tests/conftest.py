@@ -27,8 +27,8 @@ def plume(speed, width, time, x, y):
     return np.stack([blob, np.sin(3 * speed * x + time) * width * (1 + y)])
 
 
-def make_runs(count, seed, shape=(9, 14), frames=5, ranges=RANGES):
-    unit = qmc.Halton(2, seed=seed).random(count)
+def make_runs(count, seed, shape=(9, 14), frames=5, ranges=RANGES, unit=None):
+    unit = qmc.Halton(2, seed=seed).random(count) if unit is None else unit
     values = dict(zip(RANGES, qmc.scale(unit, *np.transpose(list(ranges.values()))).T, strict=True))
     grid = lda.Grid((np.linspace(0, 1, shape[1]), np.linspace(0, 0.5, shape[0])))
     times = np.linspace(0.2, 1, frames)

@@ -12,11 +12,11 @@ from latentda.assimilation.ensemble import enkf, esmda
 from latentda.assimilation.gauss_newton import gauss_newton
 from latentda.assimilation.laplace import covariance_from, laplace_samples
 from latentda.assimilation.mcmc import mcmc
-from latentda.assimilation.outliers import scale_error
+from latentda.assimilation.patterns import patterns
 from latentda.assimilation.plain_adam import plain_adam
 from latentda.assimilation.problem import Problem, Solution
 from latentda.assimilation.search import MOST_STARTS, starting_points
-from latentda.assimilation.settings import ESMDA, MCMC, Adam, EnKF, GaussNewton, Method, PlainAdam
+from latentda.assimilation.settings import ESMDA, MCMC, Adam, EnKF, GaussNewton, Method, Minimiser, PlainAdam
 from latentda.core.parameters import RANGE_SLACK
 
 VALUES_PER_CHUNK = 2**22
@@ -34,7 +34,7 @@ class Analysis(Batch):
     variance: Tensor  # (case, value)
     trusted: Tensor  # (case, value)
     z: Tensor  # (case, value): standardised residuals at the best fit, zero in gaps
-    scale_error: Tensor  # (case,)
+    patterns: Tensor  # (case, pattern)
     noise_std: Tensor  # (case, field)
     rivals: Tensor  # (case, rival, control): other local minima
     handicap: Tensor  # (case, rival): how much higher their -2 log posterior is; infinite if there is none
@@ -88,7 +88,7 @@ def _analyse(builder: CostBuilder, cases: Cases, method: Method, seed: int, star
 
     problem = settled.problem
     solution = solve(problem, settled.pilot, method, seed)
-    best = solution.estimate if isinstance(method, Adam | PlainAdam) else settled.pilot
+    best = solution.estimate if isinstance(method, Minimiser | PlainAdam) else settled.pilot
     _, gradient, curvature = problem.linearise(best)
     covariance, samples = covariance_from(curvature), solution.samples
     if samples is None:
@@ -100,7 +100,9 @@ def _analyse(builder: CostBuilder, cases: Cases, method: Method, seed: int, star
     z = (predicted - problem.observed[:, None]) * settled.variance.rsqrt()[:, None]
     closest = z.square().log1p().sum(-1).nan_to_num(torch.inf).argmin(1)
     z = z.take_along_dim(closest[:, None, None], 1)[:, 0]
-    signal = predicted[:, 1] * settled.variance.rsqrt() * settled.trusted
+    weights = settled.variance.rsqrt() * settled.trusted
+    estimated = cases.unknown * (settled.noise_std.nan_to_num()[:, builder.fields] * weights).square()
+    signal = predicted.take_along_dim(closest[:, None, None], 1)[:, 0]
     return Analysis(
         solution=replace(solution, samples=None),
         samples=samples,
@@ -110,7 +112,7 @@ def _analyse(builder: CostBuilder, cases: Cases, method: Method, seed: int, star
         variance=settled.variance,
         trusted=settled.trusted,
         z=z,
-        scale_error=scale_error(z, signal, builder.fields),
+        patterns=patterns(z, signal, weights, estimated, builder.fields, builder.channels),
         noise_std=settled.noise_std,
         rivals=rivals,
         handicap=handicap,

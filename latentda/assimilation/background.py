@@ -77,10 +77,7 @@ def make_background(
     """The training runs' mean and covariance, but for the controls that have `priors`. It has one row."""
     mean = space.mean[controls].clone()
     low, high = torch.zeros_like(mean), torch.ones_like(mean)
-    # The ridge keeps B invertible when the design ties two parameters together.
-    covariance = (space.covariance[controls][:, controls] + 1e-9 * torch.eye(len(controls))) * min(
-        scale, 1e24
-    )
+    covariance = space.covariance_of(controls) * min(scale, 1e24)
     scales, spreads = {}, {}
     for index, parameter in enumerate(space.parameters[control] for control in controls):
         if (prior := priors.get(parameter.name)) is None:

@@ -60,8 +60,8 @@ def calibrate(
         groups = [derived_group(observations, model.layout)]
     else:
         columns = match_columns(observations, model.layout)
-        average = calibrator.settings.cost == "corrected" and model.held_out is not None
-        groups = group_cases(observations, columns, model.layout, average)
+        held_out = model.held_out if calibrator.settings.cost == "corrected" else None
+        groups = group_cases(observations, columns, model.layout, held_out)
         if columns.ignored:
             notes.append(f"Not fields of the model, and so ignored: {', '.join(columns.ignored)}.")
 

@@ -1,6 +1,5 @@
 """Calibrating one group of cases, and remembering what depends only on the model and the sensors."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -10,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from latentda.assimilation import verdicts
 from latentda.assimilation.analysis import Analysis, analyse
 from latentda.assimilation.background import Background, make_background
 from latentda.assimilation.cost import Cases, CostBuilder
@@ -21,8 +21,9 @@ from latentda.assimilation.settings import CalibrationSettings, Method
 from latentda.assimilation.sites import unique_rows
 from latentda.assimilation.verdicts import Verdict, judge_residuals
 from latentda.core.device import resolve_device
-from latentda.core.parameters import RANGE_SLACK
+from latentda.core.parameters import outside_range
 from latentda.core.priors import Prior
+from latentda.surrogates.correction import FEWEST_LEVELS
 from latentda.surrogates.model import Model
 
 T = TypeVar("T")
@@ -90,22 +91,18 @@ class Calibrator:
         stretch = None if rehearsal is None else rehearsal.stretch(settings.level)
 
         found: list[list[Verdict]] = [[] for _ in group.cases]
-        if builder.robust:
+        # Where too few runs measure the surrogate's error, residuals cannot be judged.
+        if builder.robust and (rehearsal is not None or self.model.held_out is None):
             worst = Worst() if rehearsal is None else rehearsal.worst
             for case, verdict in judge_residuals(
                 analysis, builder.channels, group.sites, self.model.layout, builder.spread, worst
             ):
                 found[case].append(verdict)
-        for case, index in ((cases.known - 0.5).abs() > 0.5 + RANGE_SLACK).nonzero().tolist():
-            parameter = space.parameters[index]
-            explanation = (
-                f"The known {parameter.name} is outside the training range, {parameter.low:g} to "
-                f"{parameter.high:g}. Check its units."
-            )
-            found[case].append(Verdict("outside_range", f"known {parameter.name}", explanation, voids=True))
-        if self.model.held_out is not None and stretch is None:
-            for verdicts in found:
-                verdicts.append(self._unchecked(len(builder.forward.runs)))
+        for case, index in outside_range(cases.known):
+            found[case].append(verdicts.known_outside(space.parameters[index]))
+        unchecked = self._unchecked(builder, stretch)
+        for each in found:
+            each.extend(unchecked)
         controls = tuple(space.parameters[index] for index in self.controls)
         return (
             analysis,
@@ -136,17 +133,18 @@ class Calibrator:
             ),
         )
 
-    def _unchecked(self, runs: int) -> Verdict:
-        if self.settings.cost == "plain":
-            explanation = "The plain cost ignores surrogate error, so its intervals are far too narrow."
-            return Verdict("unchecked", "surrogate error is ignored", explanation)
-        needed = math.ceil(self.settings.level / (1 - self.settings.level) - 1e-9)
-        explanation = (
-            f"A {100 * self.settings.level:g}% interval needs {needed} held-out runs to check it, but "
-            f"{runs} reach these "
-            "times. The bounds are given instead. Lower the level, or train on more runs."
-        )
-        return Verdict("unchecked", "too few held-out runs", explanation, voids=True)
+    def _unchecked(self, builder: CostBuilder, stretch: Tensor | None) -> list[Verdict]:
+        if (held_out := self.model.held_out) is None:
+            return []
+        if not builder.robust:
+            return [verdicts.PLAIN_COST]
+        if stretch is None:
+            return [verdicts.too_few_runs(len(builder.forward.runs), self.settings.level)]
+        return [
+            verdicts.too_few_levels(self.model.space.parameters[index])
+            for index in self.controls
+            if len(held_out.parameters[:, index].unique()) < FEWEST_LEVELS
+        ]
 
 
 def _remembered(memory: dict[object, T], key: object, make: Callable[[], T]) -> T:

@@ -64,7 +64,7 @@ class CostBuilder:
 
     def rough(self, cases: Cases) -> Problem:
         """With a diagonal R fixed in advance: the surrogate's mean error, and a guess at unknown noise."""
-        variance = cases.noise + cases.unknown * (0.05 * self.spread[self.fields]) ** 2 + self._floor()
+        variance = cases.noise + cases.unknown * (0.05 * self.spread[self.fields]) ** 2 + self._floor(cases)
         if self.forward.correction is not None:
             variance = variance + self.forward.correction.errors.square().mean(0)
         return self.problem(cases, Diagonal(variance.rsqrt().to(self.forward.dtype)))
@@ -92,7 +92,8 @@ class CostBuilder:
         if correction is not None:
             samples = correction.error_samples(parameters, cases.left_out)
             measured = samples.square().sum(1)
-        error, independent, seen = measured + self._floor(), self._floor(), cases.noise.isfinite()
+        independent, seen = self._floor(cases), cases.noise.isfinite()
+        error = measured + independent
         residual = self.forward(parameters, cases.left_out) - cases.observed
         noise, noise_std = self._noise(cases, residual, error, seen)
         trusted = seen
@@ -125,6 +126,7 @@ class CostBuilder:
         )
         return cases.noise + cases.unknown * noise_std.nan_to_num()[:, self.fields].square(), noise_std
 
-    def _floor(self) -> Tensor:
+    def _floor(self, cases: Cases) -> Tensor:
         """Rounding error, which also keeps R invertible when the noise is zero."""
-        return (self.spread[self.fields] * (1e-5 if self.forward.step > 1e-6 else 1e-12)) ** 2
+        size = self.spread[self.fields] + 0.1 * cases.observed.abs()
+        return (size * (1e-5 if self.forward.step > 1e-6 else 1e-12)) ** 2

@@ -18,9 +18,6 @@ class Diagonal(Batch):
         """For residuals r (problem, point, value), vectors whose squared length is rᵀR⁻¹r."""
         return residual * self.scale[:, None]
 
-    def log_determinant(self) -> Tensor:
-        return -2 * torch.where(self.scale > 0, self.scale, 1).log().sum(-1)
-
 
 @dataclass(frozen=True, eq=False)
 class LowRank(Diagonal):
@@ -36,9 +33,6 @@ class LowRank(Diagonal):
         amounts = torch.cholesky_solve(self.samples @ scaled.mT, self.root).mT
         return torch.cat([torch.baddbmm(scaled, amounts, self.samples, alpha=-1), amounts], -1)
 
-    def log_determinant(self) -> Tensor:
-        return super().log_determinant() + _log_determinant(self.root)
-
 
 @dataclass(frozen=True, eq=False)
 class Dense(Diagonal):
@@ -46,9 +40,6 @@ class Dense(Diagonal):
 
     def whiten(self, residual: Tensor) -> Tensor:
         return torch.linalg.solve_triangular(self.root, super().whiten(residual).mT, upper=False).mT
-
-    def log_determinant(self) -> Tensor:
-        return super().log_determinant() + _log_determinant(self.root)
 
 
 def error_covariance(
@@ -72,7 +63,3 @@ def error_covariance(
 def _root_plus_identity(matrix: Tensor) -> Tensor:
     matrix.diagonal(dim1=-2, dim2=-1).add_(1)
     return torch.linalg.cholesky(matrix)
-
-
-def _log_determinant(root: Tensor) -> Tensor:
-    return 2 * root.diagonal(dim1=-2, dim2=-1).log().sum(-1)

@@ -13,6 +13,7 @@ from latentda.assimilation.sites import MOST_VALUES, Sites, fluid_stencil, uniqu
 from latentda.core.errors import InputError
 from latentda.core.layout import FieldLayout
 from latentda.core.observations import DerivedObservations, NoiseCorrelation, Observations, Readings
+from latentda.surrogates.held_out import HeldOut
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +31,9 @@ class Group:
 
 
 def group_cases(
-    observations: Observations, columns: Columns, layout: FieldLayout, average: bool
+    observations: Observations, columns: Columns, layout: FieldLayout, held_out: HeldOut | None
 ) -> list[Group]:
-    """With `average`, very many values are thinned by averaging neighbours."""
+    """Given the `held_out` runs that will correct the model, very many values are thinned by averaging."""
     readings = observations.readings
     same: dict[tuple[int, int] | bytes, list[int]] = defaultdict(list)
     digests: dict[tuple[int, int], bytes] = {}
@@ -56,7 +57,7 @@ def group_cases(
     )
     together = distinct <= min(2 * np.mean([len(p) for _, p in layouts]), MOST_VALUES / len(columns.source))
     merged = [layouts] if together else [[each] for each in layouts]
-    return [group for each in merged for group in _groups(each, observations, columns, layout, average)]
+    return [group for each in merged for group in _groups(each, observations, columns, layout, held_out)]
 
 
 def derived_group(observations: DerivedObservations, layout: FieldLayout) -> Group:
@@ -90,14 +91,14 @@ def _groups(
     observations: Observations,
     columns: Columns,
     layout: FieldLayout,
-    average: bool,
+    held_out: HeldOut | None,
 ) -> Iterator[Group]:
     places = np.concatenate([each for _, each in layouts])
     first, inverse = unique_rows(places)
     parts = np.split(inverse, np.cumsum([len(each) for _, each in layouts])[:-1])
     rows = {case: part for (cases, _), part in zip(layouts, parts, strict=True) for case in cases}
     sites, order = _sites(places[first], rows, observations.readings, columns)
-    fluid = abs(fluid_stencil(layout, sites.positions, sites.fields)[1].sum(-1)) > 1e-3
+    fluid = np.count_nonzero(fluid_stencil(layout, sites.positions, sites.fields)[1], -1) > 0
 
     def spread_out(case: int, table: np.ndarray | None) -> np.ndarray:
         values = np.full((len(first), len(columns.source)), np.nan)
@@ -105,16 +106,18 @@ def _groups(
             values[rows[case]] = table[:, columns.source]
         return values.ravel()[order]
 
-    # Averages differ with the gaps in them, so cases with other gaps are then other groups.
-    thinned = average and len(sites) > MOST_VALUES
-    by_gaps: dict[bytes, list[tuple[int, np.ndarray]]] = defaultdict(list)
+    # Averages differ with the gaps in them, so cases with other gaps are then other groups. So are cases
+    # whose times other runs reach, or one late reading would leave all cases with few runs to learn from.
+    thinned = held_out is not None and len(sites) > MOST_VALUES
+    alike: dict[tuple[bytes, bytes], list[tuple[int, np.ndarray]]] = defaultdict(list)
     for case in rows:
         seen = np.isfinite(spread_out(case, observations.readings[case].values))
         _require_usable(seen, fluid, sites, observations.readings[case], observations.source, layout)
-        by_gaps[np.packbits(seen).tobytes() if thinned else b""].append((case, np.packbits(seen & fluid)))
+        kind = np.packbits(seen).tobytes() if thinned else b"", _reaching(held_out, layout, sites.times[seen])
+        alike[kind].append((case, np.packbits(seen & fluid)))
 
     default_noise = np.tile(columns.noise_std, len(first))[order]
-    for members in by_gaps.values():
+    for members in alike.values():
         kept = np.flatnonzero(np.unpackbits(np.bitwise_or.reduce([seen for _, seen in members])))
         chosen = sites[kept]
         correlation = _correlation(chosen, observations.correlation, observations.source)
@@ -137,6 +140,14 @@ def _groups(
         operator, key = partial(chosen.operator, layout, bins), (chosen.digest(), thinned)
         cases = [case for case, _ in members]
         yield Group(cases, chosen.averaged(bins), operator, key, observed, variances, unknown, correlation)
+
+
+def _reaching(held_out: HeldOut | None, layout: FieldLayout, times: np.ndarray) -> bytes:
+    """Which runs reach the ascending `times`, where runs differ in that."""
+    if held_out is None or not held_out.ragged:
+        return b""
+    frames, weights = layout.frame_weights(times[[0, -1]])
+    return held_out.covering(frames[weights != 0]).numpy().tobytes()
 
 
 def _sites(

@@ -12,7 +12,7 @@ from torch import Tensor
 from latentda.assimilation import verdicts
 from latentda.assimilation.analysis import Analysis
 from latentda.assimilation.background import Background
-from latentda.assimilation.rehearsal import interval_arms
+from latentda.assimilation.rehearsal import growth, interval_arms
 from latentda.assimilation.verdicts import Verdict
 from latentda.core.parameters import Parameter
 
@@ -43,10 +43,9 @@ def make_intervals(
     A case with a verdict in `found` that voids it gets the bounds.
     """
     estimate, low, high = analysis.solution.estimate, background.low, background.high
-    median, below, above = interval_arms(analysis, level, by_misfit=stretch is not None)
-    raw = interval_arms(analysis, level, by_misfit=False)[1]
-    factor = (1 if stretch is None else stretch) * below / raw
-    lower, upper = median - raw * factor, median + above * (1 if stretch is None else stretch)
+    median, below, above = interval_arms(analysis, level)
+    factor = torch.ones_like(median) if stretch is None else stretch * growth(analysis)
+    lower, upper = median - below * factor, median + above * factor
     samples = background.clip(median[:, None] + (analysis.samples - median[:, None]) * factor[:, None])
     sigma = analysis.covariance.diagonal(dim1=1, dim2=2).sqrt() * factor.clamp_min(1)
 
@@ -75,8 +74,7 @@ def make_intervals(
         samples[case] = background.clip(samples[case] + shifts[torch.arange(samples.shape[1]) % len(shifts)])
 
     for case in (~analysis.solution.converged).nonzero()[:, 0].tolist():
-        explanation = "The method stopped before it converged. Raise method.iterations."
-        found[case].append(Verdict("not_converged", "", explanation))
+        found[case].append(verdicts.NOT_CONVERGED)
     loose = (samples.std(1) * math.sqrt(12) > verdicts.UNSEPARATED).any(1) & ~rival.any(1)
     for case, (each, is_loose) in enumerate(zip(found, loose.tolist(), strict=True)):
         if any(verdict.voids for verdict in each):

@@ -26,7 +26,7 @@ def read_parameters(source: pd.DataFrame | str | Path, model: Model) -> Paramete
 def known_by_case(
     given: KnownValues | None, model: Model, cases: tuple[str, ...], where: str
 ) -> dict[str, np.ndarray]:
-    """A table's rows are matched to the cases by its case column or, without one, in order."""
+    """A table's rows are matched to the cases by its case column or, if the cases are numbered, in order."""
     if given is None:
         return {}
     if not isinstance(given, Mapping):
@@ -38,6 +38,13 @@ def known_by_case(
             if missing := [case for case in cases if case not in rows]:
                 raise InputError(f"{where} has no row for case {missing[0]} of the observations. Add one.")
             given = {name: column[[rows[case] for case in cases]] for name, column in table.values.items()}
+        elif (
+            table.cases is None and 1 < len(next(iter(given.values()))) == len(cases) and not _numbered(cases)
+        ):
+            raise InputError(
+                f"{where} has no case column, so its rows cannot be matched to the cases "
+                f"{', '.join(cases[:2])}, … of the observations. Add a column `case`."
+            )
     values = model.space.check(given, where)
     for name, column in values.items():
         if len(column) not in (1, len(cases)):
@@ -46,3 +53,7 @@ def known_by_case(
                 "Give one, or one for each case."
             )
     return {name: np.resize(column, len(cases)) for name, column in values.items()}
+
+
+def _numbered(cases: tuple[str, ...]) -> bool:
+    return any(cases == tuple(str(first + n) for n in range(len(cases))) for first in (0, 1))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from latentda.assimilation.problem import Problem
+from latentda.core.parameters import sobol_points
 
 SAMPLES = 512
 
@@ -46,7 +47,6 @@ def laplace_samples(problem: Problem, estimate: Tensor, gradient: Tensor, curvat
 @cache
 def _sobol(dimensions: int) -> Tensor:
     """Evenly spread points whose normal scores have exactly unit covariance, so that few samples suffice."""
-    engine = torch.quasirandom.SobolEngine(dimensions, scramble=True, seed=0)
-    normal = torch.special.ndtri(engine.draw(SAMPLES, dtype=torch.float64))
+    normal = torch.special.ndtri(sobol_points(SAMPLES, dimensions))
     root = torch.linalg.cholesky(torch.atleast_2d(normal.T.cov()))
     return torch.special.ndtr((normal - normal.mean(0)) @ torch.linalg.inv(root).T)

@@ -27,16 +27,6 @@ def misfit_level(z: Tensor, seen: Tensor) -> Tensor:
     return (z.square().log1p() * seen).sum(1) / seen.sum(1).clamp_min(1) - MEAN
 
 
-def scale_error(z: Tensor, signal: Tensor, fields: Tensor) -> Tensor:
-    """(case,): in standard deviations, how far some field's residuals follow its predicted `signal`.
-
-    Noise does not, however large it is. A wrong unit, sign or column does.
-    """
-    zeros = z.new_zeros(len(z), int(fields.max()) + 1)
-    along, size = (zeros.index_add(1, fields, each * signal) for each in (z, signal))
-    return (along.abs() / size.sqrt()).nan_to_num(0).amax(1)
-
-
 def distrust(z: Tensor, seen: Tensor, channels: Tensor) -> Tensor:
     """Factors on each value's variance: exactly 1 for plausible residuals, and vast for broken sensors.
 

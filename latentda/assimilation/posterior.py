@@ -9,6 +9,7 @@ import numpy as np
 
 from latentda.core.errors import InputError
 from latentda.core.output import atomic
+from latentda.surrogates.folder import digest_of
 
 FILE_NAME = "posterior.npz"
 FORMAT_VERSION = 1
@@ -22,7 +23,17 @@ class Posterior:
     estimate: np.ndarray  # (case, parameter)
     samples: np.ndarray  # (case, sample, parameter)
     level: float
-    model_path: str | None = None
+    status: tuple[str, ...]
+    """Of each case: `ok`, or all that is wrong with it."""
+    model_path: str = ""
+    model_digest: str = ""
+
+    def remarks(self) -> list[str]:
+        flagged = [
+            (case, status) for case, status in zip(self.cases, self.status, strict=True) if status != "ok"
+        ]
+        lines = [f"The calibration of case {case} is flagged: {status}." for case, status in flagged[:5]]
+        return lines + [f"So are {len(flagged) - 5} more."] * (len(flagged) > 5)
 
     def draw(self, count: int, seed: int = 0) -> dict[str, np.ndarray]:
         """Distinct samples, from each case in turn."""
@@ -37,6 +48,7 @@ class Posterior:
     def save(self, folder: Path, model_path: str) -> None:
         arrays: dict[str, Any] = vars(self) | {
             "model_path": str(Path(model_path).absolute()),
+            "model_digest": digest_of(model_path),
             "format_version": FORMAT_VERSION,
         }
         with atomic(folder / FILE_NAME) as scratch:
@@ -57,7 +69,9 @@ def load_posterior(folder: str | Path) -> Posterior:
                 stored["estimate"],
                 stored["samples"],
                 float(stored["level"]),
+                tuple(stored["status"].tolist()),
                 str(stored["model_path"]),
+                str(stored["model_digest"]),
             )
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is damaged ({error}). Calibrate again.") from error

@@ -13,7 +13,7 @@ from latentda.assimilation.analysis import Analysis, analyse
 from latentda.assimilation.background import Background
 from latentda.assimilation.cost import Cases, CostBuilder
 from latentda.assimilation.outliers import channel_excess, misfit_level
-from latentda.assimilation.settings import MCMC, Adam, GaussNewton, Method
+from latentda.assimilation.settings import MCMC, GaussNewton, Method, Minimiser
 
 FEWEST_CASES = 128
 """Few runs are rehearsed several times, with fresh noise."""
@@ -24,9 +24,9 @@ class Worst:
     """How large each measure of the residuals gets, but for about one run in a hundred."""
 
     misfit: float = 0.0
-    scale_error: float = 0.0
     channel: float = 0.0
     value: float = 0.0
+    patterns: Tensor | float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,15 +44,16 @@ class Rehearsal:
         return self.scores.sort(0).values[math.ceil(rank * len(self.scores) / self.runs) - 1]
 
 
-def interval_arms(analysis: Analysis, level: float, by_misfit: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """The posterior's median and its distances to the interval's ends, as (case, control).
-
-    With `by_misfit` they grow with residuals larger than expected, which go with larger errors.
-    """
+def interval_arms(analysis: Analysis, level: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The posterior's median and its distances to the interval's ends, as (case, control)."""
     probabilities = torch.tensor([(1 - level) / 2, 0.5, (1 + level) / 2]).to(analysis.samples)
     low, median, high = analysis.samples.quantile(probabilities, 1)
-    growth = misfit_level(analysis.z, analysis.trusted).clamp(0, 3).exp()[:, None] if by_misfit else 1
-    return median, (median - low).clamp_min(1e-12) * growth, (high - median).clamp_min(1e-12) * growth
+    return median, (median - low).clamp_min(1e-12), (high - median).clamp_min(1e-12)
+
+
+def growth(analysis: Analysis) -> Tensor:
+    """(case, 1): a factor on the arms, because residuals larger than expected go with larger errors."""
+    return misfit_level(analysis.z, analysis.trusted).clamp(0, 3).exp()[:, None]
 
 
 def rehearse(
@@ -86,20 +87,20 @@ def rehearse(
         left_out=runs,
     )
     # These methods all describe the posterior of one cost, whose minimum Gauss-Newton finds soonest.
-    stand_in = GaussNewton(iterations=20, tolerance=0.02) if isinstance(method, Adam | MCMC) else method
+    stand_in = GaussNewton(iterations=20, tolerance=0.02) if isinstance(method, Minimiser | MCMC) else method
     analysis = analyse(builder, cases, stand_in, seed, start=cases.background.clip(truth))
 
-    median, below, above = interval_arms(analysis, level, by_misfit=True)
+    median, below, above = interval_arms(analysis, level)
     seen = analysis.variance.isfinite()
     measures = (
         misfit_level(analysis.z, seen),
-        analysis.scale_error,
         channel_excess(analysis.z, seen, builder.channels).amax(1),
         analysis.z.abs().amax(1),
     )
+    misfit, channel, value = (float(measure.quantile(0.99)) for measure in measures)
     return Rehearsal(
         runs=count,
-        scores=((median - truth) / below).maximum((truth - median) / above),
+        scores=((median - truth) / below).maximum((truth - median) / above) / growth(analysis),
         error=(analysis.solution.estimate - truth).abs().mean(0),
-        worst=Worst(*(float(measure.quantile(0.99)) for measure in measures)),
+        worst=Worst(misfit, channel, value, patterns=analysis.patterns.quantile(0.99, 0)),
     )

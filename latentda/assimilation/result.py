@@ -82,7 +82,8 @@ class Calibration:
         estimate = np.stack(list(values.values()), -1)
         samples = estimate[:, None].repeat(self.samples.shape[1], 1)
         samples[..., : len(self.controls)] = self.samples
-        return Posterior(self.cases, tuple(values), estimate, samples, self.level)
+        status = tuple("; ".join(v.status for v in verdicts) or "ok" for verdicts in self.verdicts)
+        return Posterior(self.cases, tuple(values), estimate, samples, self.level, status)
 
     def to_pandas(self) -> pd.DataFrame:
         """A row per case and control."""

@@ -6,14 +6,15 @@ import torch
 from torch import Tensor
 
 from latentda.assimilation.problem import Problem
+from latentda.core.parameters import sobol_points
 
 MOST_STARTS = 3
 
 
-def starting_points(problem: Problem, points_per_control: int = 16) -> tuple[Tensor, Tensor]:
+def starting_points(problem: Problem) -> tuple[Tensor, Tensor]:
     """Points (problem, start, control), best first, and whether each is a local minimum of the search."""
     background = problem.background
-    unit, neighbours = _design(len(background.low), points_per_control)
+    unit, neighbours = _design(len(background.low))
     points = background.low.lerp(background.high, unit.to(background.low))
     # Problems with the same known values share their predictions.
     known, inverse = problem.known.unique(dim=0, return_inverse=True)
@@ -35,8 +36,7 @@ def starting_points(problem: Problem, points_per_control: int = 16) -> tuple[Ten
 
 
 @cache
-def _design(controls: int, points_per_control: int) -> tuple[Tensor, Tensor]:
+def _design(controls: int) -> tuple[Tensor, Tensor]:
     """Sobol points, and each one's nearest neighbours."""
-    count = min(points_per_control * max(controls, 2), 128)
-    unit = torch.quasirandom.SobolEngine(controls, scramble=True, seed=0).draw(count, dtype=torch.float64)
+    unit = sobol_points(count := min(16 * max(controls, 2), 128), controls)
     return unit, torch.cdist(unit, unit).topk(min(2 * controls + 3, count), largest=False).indices

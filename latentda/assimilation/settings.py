@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from latentda.core.errors import InputError, require_known
+from latentda.core.errors import InputError, check_seed, require_known
 
 
 @dataclass
@@ -17,21 +17,25 @@ class Method:
 
 
 @dataclass
-class Adam(Method):
-    """Adam in coordinates whitened by the cost's curvature, where the right step size is known."""
-
-    name: str = "adam"
-    iterations: int = 300
+class Minimiser(Method):
+    iterations: int = 100
     tolerance: float = 1e-3
     """Stop once the cost can fall by less than this share of one observation's misfit."""
 
 
 @dataclass
-class GaussNewton(Adam):
+class Adam(Minimiser):
+    """Adam in coordinates whitened by the cost's curvature, where the right step size is known."""
+
+    name: str = "adam"
+    iterations: int = 300
+
+
+@dataclass
+class GaussNewton(Minimiser):
     """Levenberg–Marquardt with bounds."""
 
     name: str = "gauss_newton"
-    iterations: int = 100
 
 
 @dataclass
@@ -90,5 +94,6 @@ class CalibrationSettings:
         require_known("cost", [self.cost], ["corrected", "plain"])
         if not 0 < self.level < 1:
             raise InputError(f"level is {self.level}. Give a probability between 0 and 1, such as 0.9.")
+        check_seed(self.seed)
         if not self.background_scale > 0:
             raise InputError(f"background_scale is {self.background_scale}, but must be positive.")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from latentda.assimilation.operators import LinearOperator
+from latentda.core.domain import fluid_weights
 from latentda.core.layout import FieldLayout
 
 MOST_VALUES = 2048
@@ -64,7 +65,7 @@ class Sites:
     def operator(self, layout: FieldLayout, bins: np.ndarray, order: int = 3) -> LinearOperator:
         """Linear in space, over the points that are not solid, and of the given `order` in time."""
         points, weights = fluid_stencil(layout, self.positions, self.fields)
-        weights = weights / weights.sum(-1, keepdims=True) / np.bincount(bins)[bins, None]
+        weights = weights / np.bincount(bins)[bins, None]
         value, corner = np.nonzero(weights)
         times, time = np.unique(self.times, return_inverse=True)
         frames, shares = layout.frame_weights(times, order)
@@ -85,9 +86,7 @@ def fluid_stencil(
     """Points and weights (value, neighbour), the weights zero at solid points and outside the domain."""
     first, inverse = unique_rows(positions)
     points, weights, inside = (part[inverse] for part in layout.domain.stencil(positions[first]))
-    return points, np.where(
-        layout.solid[fields[:, None], points] | (abs(weights) < 1e-5) | ~inside[:, None], 0, weights
-    )
+    return points, fluid_weights(weights, layout.solid[fields[:, None], points] | ~inside[:, None])
 
 
 def unique_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

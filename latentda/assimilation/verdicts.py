@@ -1,5 +1,6 @@
 """What can be wrong with a calibration, found from its residuals and posterior, and said in words."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from latentda.assimilation.analysis import Analysis
 from latentda.assimilation.laplace import covariance_from
 from latentda.assimilation.outliers import DEVIATION, channel_excess, misfit_level
+from latentda.assimilation.patterns import NOISE_STAYS_BELOW
 from latentda.assimilation.rehearsal import Worst
 from latentda.assimilation.sites import Sites
 from latentda.core.layout import FieldLayout
@@ -17,8 +19,8 @@ from latentda.core.parameters import Parameter, from_unit
 
 UNDETERMINED, UNSEPARATED = 0.5, 0.2
 """How wide a posterior may be, beside a flat prior on the range: for one control, and for tied controls."""
-NOISE_LIMIT = 3.0
-"""Estimated noise this many times a field's spread is more likely a wrong unit."""
+NOISE_LIMIT, FEW_VALUES = 3.0, 30
+"""Where a field's values are too few to show a pattern, unknown noise may be this many times its spread."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,16 @@ class Verdict:
     @property
     def status(self) -> str:
         return f"{self.kind}: {self.subject}" if self.subject else self.kind
+
+
+NOT_CONVERGED = Verdict(
+    "not_converged", "", "The method stopped before it converged. Raise method.iterations."
+)
+PLAIN_COST = Verdict(
+    "unchecked",
+    "surrogate error is ignored",
+    "The plain cost ignores surrogate error, so its intervals are far too narrow.",
+)
 
 
 def judge_residuals(
@@ -58,15 +70,16 @@ def judge_residuals(
     limit = (0.15 + 4 * DEVIATION * counted.sum(1).clamp_min(1).rsqrt()).clamp_min(worst.misfit + 0.15)
     level = misfit_level(z, counted)
     large = (level > limit) | (~excused & (broken > 0)) | ~level.isfinite()
-    patterned = analysis.scale_error > max(4.5, 1.6 * worst.scale_error)
-    misfit = large | patterned | (analysis.noise_std > NOISE_LIMIT * spread).any(1)
+    limits = torch.tensor(NOISE_STAYS_BELOW).to(z).clamp_min(1.6 * worst.patterns)
+    patterned = (analysis.patterns > limits).any(1)
+    misfit = large | patterned | _vast(analysis, torch.as_tensor(sites.fields, device=z.device), spread)
 
     for case in misfit.nonzero()[:, 0].tolist():
         size = float(z[case, seen[case]].square().mean().sqrt())
         finding = (
             f"The best fit leaves residuals {size:.3g} times what noise and surrogate error explain"
             if large[case]
-            else "The readings are out of scale with the best fit, in a way that noise does not explain"
+            else "The readings differ from the best fit in a pattern that noise does not make"
         )
         mend = (
             "Check the units, the order of the columns, the known values and noise_std, and that this is "
@@ -86,6 +99,32 @@ def outside(parameter: Parameter, above: bool, bound: float, own_bound: bool) ->
     side = f"{parameter.name} {'above' if above else 'below'} {bound:.4g}"
     mend = "Widen its prior" if own_bound else "Simulate runs beyond it, and retrain"
     return Verdict("outside_range", side, f"The data ask for {side}, where the estimate was stopped. {mend}.")
+
+
+def known_outside(parameter: Parameter) -> Verdict:
+    explanation = (
+        f"The known {parameter.name} is outside the training range, {parameter.low:g} to "
+        f"{parameter.high:g}. Check its units."
+    )
+    return Verdict("outside_range", f"known {parameter.name}", explanation, voids=True)
+
+
+def too_few_runs(runs: int, level: float) -> Verdict:
+    needed = math.ceil(level / (1 - level) - 1e-9)
+    explanation = (
+        f"A {100 * level:g}% interval needs {needed} held-out runs to check it, "
+        f"but {runs} reach these times. The bounds are given instead. Lower the level, leave out times "
+        "that few runs reach, or train on more runs."
+    )
+    return Verdict("unchecked", "too few held-out runs", explanation, voids=True)
+
+
+def too_few_levels(parameter: Parameter) -> Verdict:
+    explanation = (
+        f"The runs have only two values of {parameter.name}, so the surrogate's error between them is "
+        "unknown. Give it as known, or train on runs in between."
+    )
+    return Verdict("unchecked", f"two values of {parameter.name}", explanation, voids=True)
 
 
 def undetermined(controls: tuple[Parameter, ...], samples: Tensor, covariance: Tensor) -> Iterator[Verdict]:
@@ -119,6 +158,15 @@ def ambiguous(controls: tuple[Parameter, ...], solutions: Tensor) -> Verdict:
         "Add sensors or a prior."
     )
     return Verdict("ambiguous", f"{len(points)} solutions fit", explanation)
+
+
+def _vast(analysis: Analysis, fields: Tensor, spread: Tensor) -> Tensor:
+    """(case,): whether residuals that were put down to unknown noise are more likely a wrong unit."""
+    zeros, trusted = torch.zeros_like(analysis.noise_std), analysis.trusted
+    count = zeros.index_add(1, fields, trusted.to(zeros))
+    squares = zeros.index_add(1, fields, (analysis.z.square() * analysis.variance).where(trusted, 0))
+    vast = squares > count * (NOISE_LIMIT * spread).square()
+    return (vast & (count < FEW_VALUES) & analysis.noise_std.isfinite()).any(1)
 
 
 def _count_sensors(mask: Tensor, sensors: Tensor) -> Tensor:

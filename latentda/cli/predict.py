@@ -18,7 +18,7 @@ def run(config: PredictConfig, job: Job) -> None:
         refuse_to_replace(path, config.overwrite or not wanted)
 
     posterior = None if config.calibration is None else lda.load_posterior(config.calibration)
-    if (model_path := config.model or (posterior.model_path if posterior else None)) is None:
+    if not (model_path := config.model or (posterior.model_path if posterior else "")):
         raise InputError("predict needs model=. See `latentda predict --help`.")
     model = lda.load(model_path)
     if posterior is None:
@@ -29,7 +29,16 @@ def run(config: PredictConfig, job: Job) -> None:
         fields = model.predict(values, config.times, cases=cases, extrapolate=config.extrapolate)
         shown, lower, upper = fields, None, None
     else:
-        band = lda.predict_band(model, posterior, config.times)
+        from latentda.surrogates.folder import digest_of
+
+        if config.model is None and digest_of(model_path) != posterior.model_digest:
+            raise InputError(
+                f"{model_path} has been retrained since {config.calibration} was calibrated with it. "
+                "Calibrate again, or name the model to use with model=."
+            )
+        for line in posterior.remarks():
+            print(line)
+        band = lda.predict_band(model, posterior, config.times, extrapolate=config.extrapolate)
         fields, shown, lower, upper = band.together(), band.estimate, band.lower, band.upper
 
     lda.write_snapshots(fields, out)

@@ -15,5 +15,8 @@ def run(config: SimulateConfig, job: Job) -> None:
     extend = None if config.extend is None else lda.read_snapshots(config.extend)
     points = None
     if config.calibration is not None:
-        points = lda.load_posterior(config.calibration).draw(config.cases, config.seed)
+        posterior = lda.load_posterior(config.calibration)
+        for line in posterior.remarks():
+            print(line)
+        points = posterior.draw(config.cases, config.seed)
     print(lda.simulate(config.flow, out, settings, points=points, extend=extend))

@@ -26,8 +26,8 @@ def run(config: StudyConfig, job: Job) -> None:
     training = TrainingSettings(**settings_in(config, TrainingSettings))
     # The jobs of a sweep share their models, in the folder that holds the jobs.
     models = Path(config.models or (out if job.subfolder is None else out.parent) / "models").expanduser()
-    snapshots = lda.read_snapshots(**vars(config.data))
-    print(snapshots, *(f"Left out case {case}: {why}" for case, why in snapshots.left_out.items()), sep="\n")
+    snapshots = lda.read_snapshots(**vars(config.data)).without_repeats()
+    print(snapshots, *snapshots.remarks(), sep="\n")
 
     with tracked(config.logger, job) as tracker:
         if config.swept is None:

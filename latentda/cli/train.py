@@ -11,8 +11,8 @@ from latentda.training.settings import TrainingSettings
 
 def run(config: TrainConfig, job: Job) -> None:
     out = job.folder("model.json", "report.html")
-    snapshots = lda.read_snapshots(**vars(config.data))
-    print(snapshots, *(f"Left out case {case}: {why}" for case, why in snapshots.left_out.items()), sep="\n")
+    snapshots = lda.read_snapshots(**vars(config.data)).without_repeats()
+    print(snapshots, *snapshots.remarks(), sep="\n")
     from latentda.report.training import write_training_report
 
     checkpoints, settings = out / ".checkpoints", settings_in(config, TrainingSettings)

@@ -3,11 +3,14 @@
 import itertools
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from latentda.core.errors import InputError
+
+if TYPE_CHECKING:
+    from scipy.spatial import KDTree
 
 AXES = ("x", "y", "z")
 
@@ -18,6 +21,13 @@ class Stencil(NamedTuple):
     indices: np.ndarray  # (position, neighbour)
     weights: np.ndarray  # (position, neighbour)
     inside: np.ndarray  # (position,)
+
+
+def fluid_weights(weights: np.ndarray, solid: np.ndarray) -> np.ndarray:
+    """A stencil's weights, shared out among the points that are not `solid`; all zero if none is left."""
+    weights = np.where(solid | (abs(weights) < 1e-5), 0, weights)
+    total = weights.sum(-1, keepdims=True)
+    return weights / np.where(abs(total) > 1e-3, total, np.inf)
 
 
 def bracket(nodes: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -111,23 +121,27 @@ class Mesh:
 
         return Delaunay(self.points).simplices
 
-    def stencil(self, positions: np.ndarray) -> Stencil:
-        """Barycentric interpolation to `positions` (position, axis)."""
+    @cached_property
+    def _locator(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, "KDTree", "KDTree"]:
+        """Simplices with a volume, their corners and inverted edges, and trees of the points and centres."""
         from scipy.spatial import KDTree
 
         corners = self.points[self.simplices].astype(float)
         edges = (corners[:, 1:] - corners[:, :1]).transpose(0, 2, 1)
-        solid = np.abs(np.linalg.det(edges)) > 1e-12 * np.linalg.norm(edges, axis=1).prod(-1)
-        simplices, corners, inverses = self.simplices[solid], corners[solid], np.linalg.inv(edges[solid])
+        kept = np.abs(np.linalg.det(edges)) > 1e-12 * np.linalg.norm(edges, axis=1).prod(-1)
+        trees = KDTree(self.points), KDTree(corners[kept].mean(1))
+        return self.simplices[kept], corners[kept], np.linalg.inv(edges[kept]), *trees
 
+    def stencil(self, positions: np.ndarray) -> Stencil:
+        """Barycentric interpolation to `positions` (position, axis)."""
+        simplices, corners, inverses, points, centres = self._locator
         # A position on a point needs no cell, and whole fields are observed that way.
-        distance, nearest = KDTree(self.points).query(positions)
+        distance, nearest = points.query(positions)
         indices = np.repeat(nearest[:, None], simplices.shape[1], 1)
         weights = np.zeros(indices.shape)
         weights[:, 0] = 1
         inside = distance <= 1e-7 * np.ptp(self.points, axis=0).max()
 
-        centres = KDTree(corners.mean(1))
         for count in (8, 128, len(simplices)):  # stretched cells can hide behind many nearer centres
             pending = np.flatnonzero(~inside & _within(positions, self.bounds))
             for rows in np.array_split(pending, 1 + len(pending) * count // 2**20):

@@ -17,3 +17,8 @@ def require_known(kind: str, names: Iterable[str], choices: Iterable[str], where
             hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
             place = f"{where}: " if where else ""
             raise InputError(f"{place}unknown {kind} '{name}'.{hint} Choose from: {', '.join(choices)}.")
+
+
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < 2**32:
+        raise InputError(f"seed is {seed}. Give a whole number from 0 to {2**32 - 1}.")

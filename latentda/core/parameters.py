@@ -12,6 +12,7 @@ from latentda.core.errors import InputError, require_known
 
 RANGE_SLACK = 0.1
 """How far past the training range, as a share of it, a given value still counts as covered."""
+NOTHING_VARIES = "No parameter varies between the runs, so there is nothing to learn."
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class ParameterSpace:
     def from_runs(cls, values: Mapping[str, np.ndarray], allow_log: bool) -> "ParameterSpace":
         varying = {name: v for name, v in values.items() if np.ptp(v) > 1e-9 * np.abs(v).max()}
         if not varying:
-            raise InputError("No parameter varies between the runs, so there is nothing to learn.")
+            raise InputError(NOTHING_VARIES)
         parameters = tuple(
             Parameter(name, float(v.min()), float(v.max()), allow_log and _suits_log(v))
             for name, v in varying.items()
@@ -74,6 +75,10 @@ class ParameterSpace:
 
     def __getitem__(self, name: str) -> Parameter:
         return self.parameters[self.names.index(name)]
+
+    def covariance_of(self, indices: list[int]) -> Tensor:
+        """With a ridge, which keeps it invertible when the design ties two parameters together."""
+        return self.covariance[indices][:, indices] + 1e-9 * torch.eye(len(indices))
 
     def check(self, values: Mapping[str, ArrayLike], where: str) -> dict[str, np.ndarray]:
         """Users' values as arrays, without those of fixed parameters, which must agree with the runs."""
@@ -111,6 +116,16 @@ class ParameterSpace:
 def from_unit(parameters: tuple[Parameter, ...], unit: Tensor) -> Tensor:
     """Physical values of `unit` (..., parameter)."""
     return torch.stack([p.from_unit(unit[..., index]) for index, p in enumerate(parameters)], -1)
+
+
+def outside_range(unit: Tensor) -> list[list[int]]:
+    """The case and parameter of each value in `unit` that the training range does not cover."""
+    return ((unit - 0.5).abs() > 0.5 + RANGE_SLACK).nonzero().tolist()
+
+
+def sobol_points(count: int, dimensions: int) -> Tensor:
+    """Evenly spread over the unit box, and the same in every call."""
+    return torch.quasirandom.SobolEngine(dimensions, scramble=True, seed=0).draw(count, dtype=torch.float64)
 
 
 def _suits_log(values: np.ndarray) -> bool:

@@ -61,6 +61,22 @@ class Snapshots:
             read_run=lambda index: self.read_run(chosen[index]),
         )
 
+    def without_repeats(self) -> Snapshots:
+        """The longest run at each point of the design. A twin would predict a held-out run too well."""
+        points = np.reshape(list(self.parameters.values()), (-1, len(self))).T
+        offsets = (points - points.min(0)) / np.maximum(
+            np.ptp(points, axis=0), 1e-3 * abs(points[0]) + 1e-300
+        )
+        kept: dict[bytes, int] = {}
+        left_out = dict(self.left_out)
+        for index in sorted(range(len(self)), key=lambda index: -len(self.times_of(index))):
+            if (twin := kept.setdefault(offsets[index].round(5).tobytes(), index)) != index:
+                left_out[self.cases[index]] = f"it repeats the parameters of case {self.cases[twin]}"
+        return replace(self.select(sorted(kept.values())), left_out=left_out)
+
+    def remarks(self) -> list[str]:
+        return [f"Left out case {case}: {why}" for case, why in self.left_out.items()]
+
     def to_xarray(self) -> xr.Dataset:
         """All runs in the snapshot layout, in memory. A case is NaN at the times that it lacks."""
         import xarray as xr

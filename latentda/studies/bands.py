@@ -41,11 +41,17 @@ class Band:
         )
 
 
-def predict_band(model: Model, calibration: Calibration | Posterior, times: ArrayLike | None = None) -> Band:
+def predict_band(
+    model: Model,
+    calibration: Calibration | Posterior,
+    times: ArrayLike | None = None,
+    *,
+    extrapolate: bool = False,
+) -> Band:
     posterior = calibration.posterior() if isinstance(calibration, Calibration) else calibration
     predictor, space = model.field_predictor, model.space
     estimates = dict(zip(posterior.parameters, posterior.estimate.T, strict=True))
-    estimate = model.predict(estimates, times, cases=posterior.cases)
+    estimate = model.predict(estimates, times, cases=posterior.cases, extrapolate=extrapolate)
     chosen = None if times is None else estimate.times_of(0)
     normal, stretch = NormalDist().inv_cdf((1 + posterior.level) / 2), _error_quantile(model, posterior.level)
 

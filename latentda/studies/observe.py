@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from latentda.core.domain import Domain, Grid, Stencil
-from latentda.core.errors import InputError, require_known
+from latentda.core.domain import Domain, Grid, Stencil, fluid_weights
+from latentda.core.errors import InputError, check_seed, require_known
 from latentda.core.layout import FieldLayout, lagrange_weights, within
 from latentda.core.observations import Observations, Readings, check_noise_std
 from latentda.core.snapshots import Snapshots
@@ -19,6 +19,7 @@ def observe(
     snapshots: Snapshots, design: ObservationDesign, seed: int = 0, layout: FieldLayout | None = None
 ) -> Observations:
     """Without times in the `design`, each run is seen at those of its own that a model's `layout` covers."""
+    check_seed(seed)
     random = np.random.default_rng(seed)
     fields = tuple(design.fields or snapshots.fields)
     require_known("field", fields, snapshots.fields, "observations.fields")
@@ -36,7 +37,9 @@ def observe(
                     f"{snapshots.source}, {own[0]:g} to {own[-1]:g}."
                 )
         elif layout is not None:
-            times = own[layout.covers(own)]
+            if not (covered := layout.covers(own)).any():
+                layout.check_times(own, f"{snapshots.source}, case {case}")
+            times = own[covered]
         run = snapshots.read_run(index)
         frames = np.stack(
             [
@@ -125,6 +128,5 @@ def _sample(frames: np.ndarray, stencil: Stencil) -> np.ndarray:
     around = frames[..., stencil.indices]
     if around.shape[-1] == 1:
         return around[..., 0]
-    weights = np.where(np.isnan(around), 0, stencil.weights)
-    total = weights.sum(-1)
-    return (np.nan_to_num(around) * weights).sum(-1) / np.where(abs(total) > 1e-3, total, np.nan)
+    weights = fluid_weights(stencil.weights, np.isnan(around))
+    return np.where(weights.any(-1), (np.nan_to_num(around) * weights).sum(-1), np.nan)

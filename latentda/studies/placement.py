@@ -17,9 +17,9 @@ from torch import Tensor
 from latentda.assimilation.batch import Batch
 from latentda.assimilation.forward import Forward
 from latentda.assimilation.sites import Sites, fluid_stencil
-from latentda.core.errors import InputError, require_known
+from latentda.core.errors import InputError, check_seed, require_known
 from latentda.core.layout import FieldLayout
-from latentda.core.parameters import from_unit
+from latentda.core.parameters import from_unit, sobol_points
 from latentda.studies.observe import noise_by_field, positions_inside
 from latentda.studies.settings import ObservationDesign, PlacementSettings
 from latentda.surrogates.model import Model
@@ -74,6 +74,12 @@ def place(
     Keywords are `PlacementSettings`.
     """
     chosen, design, layout = PlacementSettings(**settings), observations or ObservationDesign(), model.layout
+    check_seed(chosen.seed)
+    if design.positions is not None or (design.resolution, design.masked, design.block) != (1, 0, None):
+        raise InputError(
+            "place takes only times, fields and noise_std from observations. "
+            "Say where sensors may stand with region=, as limits or as a table of positions."
+        )
     names = tuple(controls or model.space.names)
     require_known("parameter", names, model.space.names, "controls")
     require_known("field", design.fields or (), layout.fields, "observations.fields")
@@ -83,10 +89,8 @@ def place(
     )
     fields = np.array([layout.fields.index(name) for name in measured])
     noise = np.maximum(noise_by_field(design, measured), 1e-5 * layout.spread[fields])
-    times = np.zeros(1) if layout.times is None else np.unique(np.array(design.times or layout.times, float))
-    layout.check_times(times, "observations.times")
-
-    candidates = _candidates(layout, chosen.region if design.positions is None else design.positions, fields)
+    times = _times(model, design)
+    candidates = _candidates(layout, chosen.region, fields)
     if not 0 < chosen.count <= min(len(candidates), MOST_CANDIDATES):
         raise InputError(
             f"count is {chosen.count}, but the region offers {min(len(candidates), MOST_CANDIDATES)} "
@@ -110,6 +114,16 @@ def place(
     return Placement(model, names, candidates[order], 100 * errors.numpy(), sensitivity, candidates)
 
 
+def _times(model: Model, design: ObservationDesign) -> np.ndarray:
+    layout, held_out = model.layout, model.held_out
+    if layout.times is None:
+        return np.zeros(1)
+    if design.times is None:
+        return layout.times if held_out is None else layout.times[held_out.common_frames()]
+    layout.check_times(times := np.unique(np.asarray(design.times, float)), "observations.times")
+    return times
+
+
 def _candidates(layout: FieldLayout, region: Any, fields: np.ndarray) -> np.ndarray:
     domain = layout.domain
     points = (
@@ -126,7 +140,7 @@ def _candidates(layout: FieldLayout, region: Any, fields: np.ndarray) -> np.ndar
             points = points[(along >= min(limits)) & (along <= max(limits))]
     if not len(points):
         raise InputError("The region holds no point of the model's domain. Check its units, or widen it.")
-    fluid = [fluid_stencil(layout, points, np.full(len(points), field))[1].sum(-1) > 1e-3 for field in fields]
+    fluid = [fluid_stencil(layout, points, np.full(len(points), field))[1].any(-1) for field in fields]
     return points[np.all(fluid, 0)].astype(float)
 
 
@@ -146,7 +160,12 @@ def _evidence(
     )
     size, variance = len(model.space.names), torch.tensor(noise[field] ** 2)
     if (correction := forward.correction) is None:
-        points = torch.quasirandom.SobolEngine(size, scramble=True, seed=0).draw(64, dtype=torch.float64)
+        if model.held_out is not None:
+            raise InputError(
+                f"observations.times: {len(forward.runs)} runs reach from {times[0]:g} to {times[-1]:g}, too "
+                "few to tell the surrogate's error there. Leave out the times that few runs reach."
+            )
+        points = sobol_points(64, size)
         errors, weights = torch.zeros(len(points), len(sites)).double(), 1 / variance.expand(len(points), -1)
     else:
         points, errors = correction.runs, correction.errors
@@ -169,7 +188,7 @@ def _evidence(
 def _expected_error(model: Model, controls: list[int], points: Tensor, evidence: _Evidence) -> Tensor:
     """(design, control): the mean over runs of each run's root-mean-square error, as a share of the range."""
     space, truth = model.space, points[:, controls]
-    precision = torch.linalg.inv(space.covariance[controls][:, controls] + 1e-9 * torch.eye(len(controls)))
+    precision = torch.linalg.inv(space.covariance_of(controls))
     inverse = torch.linalg.inv(evidence.information + precision)
     bias = (inverse * (evidence.pull + (space.mean[controls] - truth) @ precision)[..., None, :]).sum(-1)
     variance = (inverse @ evidence.noise * inverse).sum(-1)

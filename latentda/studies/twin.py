@@ -1,5 +1,6 @@
 """Twin experiments: observe runs whose parameters are known, calibrate, and compare."""
 
+import html
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -56,13 +57,14 @@ class Evaluation:
                 .sum()
             ):
                 lines.append(f"The model was trained on {seen} of these runs, so the figures flatter it.")
-        return lines
+        return lines + runs.remarks()
 
     def __repr__(self) -> str:
         return "\n".join([self.summary().round(2).to_string(), "", *self.remarks()])
 
     def _repr_html_(self) -> str:
-        return self.summary().round(2).to_html() + "".join(f"<p>{line}</p>" for line in self.remarks())
+        remarks = "".join(f"<p>{html.escape(line)}</p>" for line in self.remarks())
+        return self.summary().round(2).to_html() + remarks
 
 
 def evaluate(

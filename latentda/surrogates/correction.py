@@ -11,7 +11,11 @@ from latentda.surrogates.kernels import NUGGETS, Kernels, Spectrum
 from latentda.surrogates.neighbours import nearest_runs
 
 NEIGHBOURS = 40
+FEWEST_LEVELS = 3
+"""With fewer values of a parameter, the runs cannot tell the error between them."""
 VALUES_PER_CHUNK = 512
+BETWEEN_LEVELS = 0.25
+"""Leaving a level out doubles the gap between levels, which about quadruples an interpolation's error."""
 
 
 class Correction:
@@ -33,6 +37,8 @@ class Correction:
         self._standardised, self._innovations = self.errors / variance.sqrt(), weights * variance
 
         self._further: Tensor | None = None
+        if all(len(column.unique()) <= len(runs) / 3 for column in runs.T):
+            self.add_error(BETWEEN_LEVELS * self._errors_without_levels(weights))
 
         order = self.kernel.argsort(stable=True)
         counts = self.kernel.bincount(minlength=len(self.kernels.metric))
@@ -55,7 +61,10 @@ class Correction:
 
     def add_error(self, errors: Tensor) -> None:
         """Count a further error (run, value), which nearness to a run does not reduce."""
-        self.errors, self._further = self.errors + errors, errors
+        self.errors, self._further = (
+            self.errors + errors,
+            errors + (0 if self._further is None else self._further),
+        )
 
     def held_out_variance(self) -> Tensor:
         """(run, value): the variance of the error at each run, as the other runs describe it."""
@@ -91,13 +100,39 @@ class Correction:
 
     def _partial_correlation(self, runs: Tensor, others: Tensor) -> Tensor:
         """(case, other, value): the correlation between the leave-one-out errors of two runs."""
-        pairs, pair = (self.kernel * len(NUGGETS) + self.nugget).unique(return_inverse=True)
+        pairs, pair = self._kernels_in_use()
         tables = []
-        for kernel, nugget in (divmod(each, len(NUGGETS)) for each in pairs.tolist()):
+        for kernel, nugget in pairs:
             vectors, deviation = self.spectrum.vectors[kernel], self._held_out_variance[kernel, nugget].sqrt()
             precision = (vectors[runs] * self.spectrum.inverse[kernel, nugget] @ vectors.T).gather(1, others)
             tables.append(precision * deviation[others] * deviation[runs, None])
         return torch.stack(tables, -1).gather(2, pair.expand(*others.shape, -1))
+
+    def _errors_without_levels(self, weights: Tensor) -> Tensor:
+        """(run, value): the errors when all runs at one of a parameter's levels are left out together.
+
+        In a factorial design, the other runs at its levels predict a run far better than any point between.
+        """
+        pairs, pair = self._kernels_in_use()
+        levels = [
+            (column == level).nonzero()[:, 0]
+            for column in self.runs.T
+            for level in column.unique()
+            if len(column.unique()) >= FEWEST_LEVELS
+        ]
+        errors = torch.zeros_like(weights)
+        for index, (kernel, nugget) in enumerate(pairs):
+            values = (pair == index).nonzero()[:, 0]
+            for runs in levels:
+                vectors = self.spectrum.vectors[kernel, runs]
+                precision = vectors * self.spectrum.inverse[kernel, nugget] @ vectors.T
+                errors[runs[:, None], values] += torch.linalg.solve(precision, weights[runs[:, None], values])
+        return errors
+
+    def _kernels_in_use(self) -> tuple[list[tuple[int, int]], Tensor]:
+        """The pairs of kernel and nugget, and each value's place among them."""
+        pairs, pair = (self.kernel * len(NUGGETS) + self.nugget).unique(return_inverse=True)
+        return [divmod(each, len(NUGGETS)) for each in pairs.tolist()], pair
 
 
 def _fit(spectrum: Spectrum, variance: Tensor, truth: Tensor, held_out: Tensor) -> tuple[Tensor, ...]:

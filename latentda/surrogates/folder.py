@@ -7,12 +7,10 @@ at every moment, even while it is overwritten, and other files in it are left al
 import hashlib
 import json
 import re
-import shutil
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
@@ -63,7 +61,7 @@ def save(model: Model, folder: Path, overwrite: bool = False) -> None:
     with atomic(tensors_file) as scratch:
         scratch.write_bytes(content)
     with atomic(runs_file) as scratch:
-        shutil.copyfile(held_out.store.path, scratch)
+        held_out.store.write(scratch)
     with atomic(folder / MANIFEST) as scratch:
         scratch.write_text(json.dumps(manifest, indent=1), encoding="utf-8")
     for file in set(folder.iterdir()) - {tensors_file, runs_file}:
@@ -98,6 +96,11 @@ def load(path: str | Path) -> Model:
         ) from error
 
 
+def digest_of(folder: str | Path) -> str:
+    """Of a folder that loads. It changes when the model is retrained."""
+    return json.loads(Path(folder, MANIFEST).read_text(encoding="utf-8"))["digest"]
+
+
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
@@ -113,7 +116,7 @@ def _tensors(model: Model, held_out: HeldOut, surrogates: list[Surrogate]) -> di
         "space": {"mean": model.space.mean, "covariance": model.space.covariance},
         "layout": {"times": layout.times, "spread": layout.spread, "solid": layout.solid},
         "held_out": {"parameters": held_out.parameters, "fold": held_out.fold},
-        "store": {"centre": store.centre, "step": store.step, "present": store.present},
+        "store": {name: getattr(store, name) for name in ("centre", "step", "present", "checksums")},
         "kernels": vars(held_out.kernels),
         **{f"surrogate{index}": each.state_dict() for index, each in enumerate(surrogates)},
     }
@@ -144,8 +147,6 @@ def _model(manifest: dict[str, Any], tensors: dict[str, Tensor], runs_file: Path
         surrogate.load_state_dict(group(f"surrogate{index}"), assign=True)
         surrogates.append(surrogate.eval().requires_grad_(False))
     store = RunStore(runs_file, **group("store"))
-    if np.load(runs_file, mmap_mode="r").shape != (*store.present.shape, len(store.centre)):
-        raise ValueError(f"{runs_file.name} belongs to another model")
     folds = [surrogates[index] for index in manifest["folds"]]
     parameters = tuple(Parameter(**entry) for entry in manifest["parameters"])
     domain = Grid(tuple(arrays("grid").values())) if group("grid") else Mesh(**arrays("mesh"))

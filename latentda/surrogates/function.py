@@ -11,7 +11,7 @@ from torch import Tensor
 from latentda.core.domain import Domain, Grid
 from latentda.core.errors import InputError
 from latentda.core.layout import FieldLayout
-from latentda.core.parameters import Parameter, ParameterSpace, from_unit
+from latentda.core.parameters import Parameter, ParameterSpace, from_unit, sobol_points
 from latentda.core.snapshots import Snapshots
 from latentda.surrogates.held_out import FEWEST_RUNS, gather_held_out
 from latentda.surrogates.model import Model
@@ -74,6 +74,7 @@ def wrap(
         tuple(Parameter(name, float(low), float(high)) for name, (low, high) in ranges.items())
     )
     if validation is not None:
+        validation = validation.without_repeats()
         if len(validation) < FEWEST_RUNS:
             raise InputError(f"Give at least {FEWEST_RUNS} validation runs, or none.")
         store, layout = store_runs(validation, common_times(validation))
@@ -92,7 +93,7 @@ def wrap(
     solid = np.zeros((len(fields), len(domain.points)), bool)
     layout = FieldLayout(tuple(fields), domain, knots, np.ones(len(fields)), solid)
     surrogate = FunctionSurrogate(function, space, layout, dtype, device)
-    design = torch.quasirandom.SobolEngine(len(ranges), scramble=True, seed=0).draw(16, dtype=torch.float64)
+    design = sobol_points(16, len(ranges))
     frames = surrogate(design, unit_times(torch.tensor([0, layout.frame_count - 1]), layout.frame_count))
     spread = frames.unflatten(2, solid.shape).std(0).square().mean((0, 2)).sqrt().double().numpy()
     return Model(

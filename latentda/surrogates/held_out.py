@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -24,9 +25,18 @@ class HeldOut:
     fold: Tensor  # (run,): which of the surrogates never saw the run
     kernels: Kernels
 
-    def covering(self, frames: Tensor) -> Tensor:
+    @cached_property
+    def ragged(self) -> bool:
+        return not self.store.present.all()
+
+    def covering(self, frames: Tensor | np.ndarray) -> Tensor:
         """The runs that have all of `frames`."""
         return self.store.present[:, frames].all(1).nonzero()[:, 0]
+
+    def common_frames(self) -> np.ndarray:
+        """The frames that most runs reach."""
+        coverage = self.store.present.sum(0).numpy()
+        return np.flatnonzero(coverage >= 0.75 * coverage.max())
 
     def predict_run(self, run: int) -> Tensor:
         """The held-out prediction (frame, value) of one whole run."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from latentda.core.errors import InputError
 from latentda.core.layout import FieldLayout
-from latentda.core.parameters import RANGE_SLACK, ParameterSpace
+from latentda.core.parameters import ParameterSpace, outside_range
 from latentda.core.snapshots import Snapshots
 from latentda.surrogates.correction import Correction
 from latentda.surrogates.held_out import FEWEST_RUNS, HeldOut
@@ -90,8 +90,8 @@ class FieldPredictor:
         unit, layout = self.space.to_unit(parameters), self.layout
         values = {name: np.resize(np.asarray(given, float), len(unit)) for name, given in parameters.items()}
         labels = tuple(map(str, range(len(unit)) if cases is None else cases))
-        if not extrapolate and len(outside := ((unit - 0.5).abs() > 0.5 + RANGE_SLACK).nonzero()):
-            case, parameter = int(outside[0, 0]), self.space.parameters[outside[0, 1]]
+        if not extrapolate and (outside := outside_range(unit)):
+            case, parameter = outside[0][0], self.space.parameters[outside[0][1]]
             raise InputError(
                 f"Case {labels[case]}: "
                 f"{parameter.name} is {values[parameter.name][case]:g}, but the model was "

@@ -13,11 +13,12 @@ import torch
 
 from latentda.core.device import resolve_device
 from latentda.core.errors import InputError, require_known
-from latentda.core.parameters import ParameterSpace
+from latentda.core.layout import FieldLayout
+from latentda.core.parameters import NOTHING_VARIES, ParameterSpace
 from latentda.core.snapshots import Snapshots
 from latentda.surrogates.held_out import FEWEST_RUNS, HeldOut, gather_held_out
 from latentda.surrogates.model import Model
-from latentda.surrogates.runs import common_times, store_runs
+from latentda.surrogates.runs import RunStore, common_times, store_runs
 from latentda.surrogates.surrogate import Surrogate
 from latentda.training.metrics import held_out_errors
 from latentda.training.network import train_network
@@ -44,19 +45,26 @@ def fit(
         require_known("surrogate", [surrogate], RECIPES)
         surrogate = RECIPES[surrogate]()
     surrogate.check()
-    if len(snapshots) < 2 * FEWEST_RUNS:
-        raise InputError(
-            f"{snapshots.source} has {len(snapshots)} usable runs. "
-            f"Training needs at least {2 * FEWEST_RUNS}, "
-            "and some tens to be of use."
-        )
+    require_known("setting", settings, vars(TrainingSettings()))
     training = TrainingSettings(**settings)
+    training.check()
     resolve_device(training.device)
-    with tempfile.TemporaryDirectory() if checkpoints is None else nullcontext(checkpoints) as folder:
-        recipes: list[Any] = (
-            [surrogate.network, surrogate.pod_gpr] if isinstance(surrogate, Best) else [surrogate]
+    if len(distinct := snapshots.without_repeats()) == 1 < len(snapshots):
+        raise InputError(NOTHING_VARIES)
+    if len(distinct) < 2 * FEWEST_RUNS:
+        raise InputError(
+            f"{snapshots.source} has {len(distinct)} usable runs with distinct parameters. "
+            f"Training needs at least {2 * FEWEST_RUNS}, and some tens to be of use."
         )
-        models = [_fit(snapshots, recipe, training, Path(folder), log) for recipe in recipes]
+    recipes: list[Any] = (
+        [surrogate.network, surrogate.pod_gpr] if isinstance(surrogate, Best) else [surrogate]
+    )
+    times = common_times(distinct)
+    if isinstance(recipes[-1], PodGpr):
+        check_size(recipes[-1], len(distinct), 1 if times is None else len(times), snapshots.source)
+    store, layout = store_runs(distinct, times)
+    with tempfile.TemporaryDirectory() if checkpoints is None else nullcontext(checkpoints) as folder:
+        models = [_fit(distinct, store, layout, recipe, training, Path(folder), log) for recipe in recipes]
     return models[0] if len(models) == 1 else best_calibrator(models, training)
 
 
@@ -73,22 +81,24 @@ def split_by_case(count: int, recipe: SurrogateRecipe, seed: int) -> list[tuple[
 
 
 def _fit(
-    snapshots: Snapshots, recipe: SurrogateRecipe, settings: TrainingSettings, folder: Path, log: Log | None
+    snapshots: Snapshots,
+    store: RunStore,
+    layout: FieldLayout,
+    recipe: SurrogateRecipe,
+    settings: TrainingSettings,
+    folder: Path,
+    log: Log | None,
 ) -> Model:
     splits, everything = split_by_case(len(snapshots), recipe, settings.seed), np.arange(len(snapshots))
     seen = splits[0][0] if recipe.folds == 1 else everything
     space = ParameterSpace.from_runs(snapshots.select(seen).parameters, recipe.log_inputs)
     parameters = space.to_unit({name: snapshots.parameters[name] for name in space.names})
-    times = common_times(snapshots)
-    if isinstance(recipe, PodGpr):
-        check_size(recipe, len(snapshots), 1 if times is None else len(times), snapshots.source)
-    store, layout = store_runs(snapshots, times)
 
     # Checkpoints of other data or another recipe must never be resumed.
     identity = hashlib.sha256(
         repr((recipe, settings.seed, settings.precision, layout.spread.tolist())).encode()
     )
-    for tensor in (parameters, store.centre, store.present):
+    for tensor in (parameters, store.centre, store.checksums):
         identity.update(tensor.numpy().tobytes())
     runner = StageRunner(settings, folder / identity.hexdigest()[:16], log)
 

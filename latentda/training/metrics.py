@@ -34,6 +34,8 @@ def held_out_errors(model: Model) -> dict[str, float]:
         ):
             metric.add(*pair)
     by_field = {
-        f"relative_l2/{name}": float(metric.compute()) for name, metric in zip(fields, each, strict=True)
+        f"relative_l2/{name}": float(metric.compute())
+        for name, metric in zip(fields, each, strict=True)
+        if metric.weight > 0
     }
     return {"relative_l2": float(overall.compute()), **by_field}

@@ -34,15 +34,14 @@ def _error(model: Model, sensors: int, settings: TrainingSettings) -> float:
     positions = random.permutation(layout.domain.points[~layout.solid.any(0)])[:sensors]
     times = None
     if layout.times is not None:
-        coverage = model.held_out.store.present.sum(0).numpy()
-        common = layout.times[coverage >= 0.9 * coverage.max()]
+        common = layout.times[model.held_out.common_frames()]
         times = common[:: -max(len(common) // TIMES, 1)].repeat(len(positions))
         positions = np.resize(positions, (len(times), positions.shape[1]))
     readings = Readings("0", times, positions, np.zeros((len(positions), len(layout.fields))))
     noise = dict(zip(layout.fields, NOISE_SHARE * layout.spread, strict=True))
     observations = Observations(layout.fields, (readings,), noise)
 
-    (group,) = group_cases(observations, match_columns(observations, layout), layout, average=True)
+    (group,) = group_cases(observations, match_columns(observations, layout), layout, model.held_out)
     chosen = {"seed": settings.seed, "device": settings.device}
     calibrator = make_calibrator(model, list(model.space.names), "adam", None, chosen)
     builder, cases = calibrator.prepare(group, model.space.mean[None])

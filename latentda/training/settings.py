@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from latentda.core.errors import InputError, require_known
+from latentda.core.errors import InputError, check_seed, require_known
 
 
 @dataclass
@@ -130,5 +130,11 @@ class TrainingSettings:
     processes: int = 1
     """Above 1, every stage runs under DDP: a process per GPU, or that many on the CPU."""
     precision: str = "32-true"
-    """Lightning's name for it, such as bf16-mixed."""
+    """Or bf16-mixed, or 16-mixed."""
     progress: bool = True
+
+    def check(self) -> None:
+        check_seed(self.seed)
+        require_known("precision", [self.precision], ["32-true", "bf16-mixed", "16-mixed"])
+        if self.processes < 1:
+            raise InputError(f"processes is {self.processes}, but must be at least 1.")

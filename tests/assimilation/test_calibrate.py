@@ -103,6 +103,8 @@ def test_the_answer_does_not_depend_on_units(runs, unseen, quick, model, sensors
 def test_known_values_from_a_table_are_matched_by_case(model, unseen, measure):
     table = pd.concat([measure(case)[0].assign(case=f"run{case}") for case in (0, 1)])
     known = pd.DataFrame({"Case": ["run1", "run0"], "Width [m]": unseen.parameters["width"][[1, 0]]})
+    with pytest.raises(lda.InputError, match="no case column"):
+        calibrate(model, table, known=known.drop(columns="Case"))
     result = calibrate(model, table, known=known)
     assert result.controls == ("speed",)
     np.testing.assert_allclose(result.estimate[:, 0], unseen.parameters["speed"][:2], atol=0.01)

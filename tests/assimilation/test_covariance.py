@@ -1,4 +1,3 @@
-import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -30,4 +29,3 @@ def test_structured_covariance_equals_its_dense_twin(seed, size, rank, correlate
             covariance.whiten(residual)[problem],
         )
         torch.testing.assert_close(whitened @ whitened.T, r @ torch.linalg.solve(matrix, r.T))
-        assert covariance.log_determinant()[problem] == pytest.approx(matrix.logdet())

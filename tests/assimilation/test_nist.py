@@ -46,9 +46,7 @@ def test_certified_values_and_standard_deviations(reference_data, name):
     calibrator = make_calibrator(
         model, list(ranges), method, None, {"cost": "plain", "background_scale": np.inf}
     )
-    (group,) = group_cases(
-        observations, match_columns(observations, model.layout), model.layout, average=False
-    )
+    (group,) = group_cases(observations, match_columns(observations, model.layout), model.layout, None)
     builder, cases = calibrator.prepare(group, torch.zeros(1, len(ranges)).double())
     first = torch.tensor((start - low) / (high - low))[None]
     problem = builder.at(cases, first).problem

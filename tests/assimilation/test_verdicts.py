@@ -1,5 +1,6 @@
 """Each verdict is raised by a case that deserves it, and none leaves a tight interval that misses."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -118,3 +119,63 @@ def test_too_few_runs_for_the_level(model, measure):
 def test_the_plain_cost_admits_that_it_ignores_surrogate_error(model, measure):
     assert kinds(calibrate(model, measure()[0], cost="plain")) >= {"unchecked"}
     assert "unchecked" not in kinds(calibrate(replace(model, held_out=None), measure()[0], cost="plain"))
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda table: table.assign(u=np.random.default_rng(0).permutation(table.u)),
+        lambda table: table.assign(u=table.u.mean(), v=table.v.mean()),
+        lambda table: table.assign(time=1.2 - table.time),
+        lambda table: table.assign(x=1 - table.x),
+    ],
+    ids=["shuffled", "stuck", "reversed", "mirrored"],
+)
+def test_garbage_of_the_right_size_does_not_pass_as_unknown_noise(model, measure, spoil):
+    assert "misfit" in kinds(calibrate(model, spoil(measure()[0]), noise=None))
+
+
+@pytest.mark.parametrize("noise", [0.003, 0.3])
+def test_good_data_of_unknown_noise_is_no_misfit(model, unseen, sensors, noise):
+    observations = lda.observe(unseen, lda.ObservationDesign(sensors, noise_std=noise))
+    result = lda.calibrate(model, replace(observations, noise_std=None))
+    assert sum(v.kind == "misfit" for verdicts in result.verdicts for v in verdicts) <= 2
+
+
+def test_one_reading_of_unknown_noise_determines_nothing(model, measure):
+    assert kinds(calibrate(model, measure()[0].iloc[[9], :4], noise=None)) == {"undetermined"}
+
+
+def test_a_late_reading_leaves_the_other_cases_their_intervals(runs, unseen, quick, sensors):
+    def cut(snapshots, whole):
+        ends = [5 if case < whole else 3 for case in range(len(snapshots))]
+        times = tuple(each[:end] for each, end in zip(snapshots.times, ends, strict=True))
+        return replace(snapshots, times=times, read_run=lambda case: snapshots.read_run(case)[: ends[case]])
+
+    model = lda.fit(cut(runs, whole=3), lda.OACAE(**quick), progress=False, device="cpu")
+    design = lda.ObservationDesign(sensors, noise_std=0.01)
+    status = lda.evaluate(model, cut(unseen.select(range(3)), whole=1), None, design).calibration.status
+    assert list(status[:, 0]) == ["unchecked: too few held-out runs", "ok", "ok"]
+
+    assert len(lda.place(model, count=2).positions) == 2
+    with pytest.raises(lda.InputError, match="3 runs reach"):
+        lda.place(model, observations=lda.ObservationDesign(times=[1.0]))
+
+
+def factorial_model(runs_of, quick, *levels):
+    unit = np.array(list(itertools.product(*(np.linspace(0, 1, count) for count in levels))))
+    return lda.fit(runs_of(len(unit), 0, unit=unit), lda.OACAE(**quick), progress=False, device="cpu")
+
+
+def test_intervals_hold_between_the_levels_of_a_factorial_design(runs_of, quick, unseen, sensors):
+    design = lda.ObservationDesign(sensors, noise_std=1e-4)
+    scores = lda.evaluate(factorial_model(runs_of, quick, 6, 5), unseen, None, design).summary().loc["mean"]
+    assert scores.coverage > 85
+    assert scores.flagged < 5
+    assert scores.width < 5
+
+
+def test_two_levels_say_nothing_of_the_error_between_them(runs_of, quick, measure):
+    model = factorial_model(runs_of, quick, 12, 2)
+    assert "unchecked: two values of width" in calibrate(model, measure()[0]).status[0, 0]
+    assert "unchecked" not in kinds(calibrate(model, measure()[0], known={"width": 0.3}))

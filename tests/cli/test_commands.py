@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -149,6 +150,8 @@ def test_predict_evaluate_and_place(cli, files, model):
         ("train data.path=runs.nc out=model", "already exists"),
         ("predict model=model", "either parameters="),
         ("predict model=model parameters={speed:0.4,width:0.2} out=runs.nc", "already exists"),
+        (f"{FIT} seed=-1", "seed is -1"),
+        ("place model=model observations.positions=xy.csv", "with region="),
         ("trian", "Did you mean 'train'"),
     ],
 )
@@ -159,6 +162,15 @@ def test_a_mistake_is_one_line_and_changes_nothing(cli, files, capsys, command, 
     assert "\n" not in stopped.value.code
     assert not capsys.readouterr().err
     assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before
+
+
+def test_predict_repeats_a_flag_and_refuses_a_retrained_model(cli, files, model, capsys):
+    cli(f"{FIT} known={{width:22}} out=fit")
+    cli("predict calibration=fit extrapolate=true out=fields.nc")
+    assert "case 0 is flagged" in capsys.readouterr().out
+    replace(model, coefficients=None).save("model", overwrite=True)
+    with pytest.raises(SystemExit, match="has been retrained"):
+        cli("predict calibration=fit out=other.nc")
 
 
 def test_a_failed_job_does_not_end_its_sweep(cli, files):

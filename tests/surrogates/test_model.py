@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import latentda as lda
-from latentda.surrogates import folder as folder_module
+from latentda.surrogates.runs import RunStore
 from latentda.training.metrics import RelativeL2
 
 POINT = {"speed": [0.4, 0.6], "width": 0.2}
@@ -63,7 +63,7 @@ def test_a_failed_overwrite_leaves_the_old_model_whole(model, folder, monkeypatc
     def full_disk(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(folder_module.shutil, "copyfile", full_disk)
+    monkeypatch.setattr(RunStore, "write", full_disk)
     with pytest.raises(OSError, match="No space"):
         replace(model, coefficients=None).save(folder, overwrite=True)
     assert lda.load(folder).coefficients is not None
@@ -82,3 +82,18 @@ def test_a_newer_format_asks_for_an_upgrade(folder):
     (folder / "model.json").write_text(json.dumps(manifest | {"format_version": 99}))
     with pytest.raises(lda.InputError, match="Upgrade latentda"):
         lda.load(folder)
+
+
+def test_a_changed_run_is_named_as_damage(folder, unseen):
+    (file,) = folder.glob("*.npy")
+    runs = np.load(file, mmap_mode="r+")
+    runs[7, 2, 100] += 1
+    runs.flush()
+    with pytest.raises(lda.InputError, match="is damaged"):
+        lda.evaluate(lda.load(folder), unseen.select([0]))
+
+
+def test_a_loaded_model_outlives_the_overwriting_of_its_folder(model, folder, unseen):
+    loaded = lda.load(folder)
+    replace(model, coefficients=None).save(folder, overwrite=True)
+    assert lda.evaluate(loaded, unseen.select([0])).summary().error["mean"] < 0.5

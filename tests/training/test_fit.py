@@ -120,3 +120,35 @@ def test_bad_requests(runs):
         fit(runs, lda.OACAE(width=0))
     with pytest.raises(lda.InputError, match="No parameter varies"):
         fit(replace(runs, parameters={"speed": np.ones(len(runs))}))
+    with pytest.raises(lda.InputError, match="seed is -1"):
+        fit(runs, seed=-1)
+    with pytest.raises(lda.InputError, match="unknown precision"):
+        fit(runs, precision="half")
+
+
+def test_a_repeated_run_cannot_vouch_for_its_twin(runs, single):
+    twice = replace(runs.select([*range(48), *range(48)]), cases=tuple(map(str, range(96))))
+    model = fit(twice, single)
+    assert model.record["left_out"]["50"] == "it repeats the parameters of case 2"
+    assert_same_weights(model, fit(runs, single))
+
+
+def test_frames_that_adaptive_steps_have_shifted_are_one_frame(runs, single):
+    shifted = tuple(times + 1e-3 * (case % 3 == 0) for case, times in enumerate(runs.times))
+    model = fit(replace(runs, times=shifted), single)
+    np.testing.assert_array_equal(model.layout.times, runs.times[0])
+    assert model.held_out.store.present.all()
+
+
+def test_a_field_that_never_varies_is_no_misfit(runs, unseen, quick, sensors):
+    def with_constants(snapshots):
+        def read_run(case):
+            run = snapshots.read_run(case)
+            return np.concatenate([run, 0 * run + np.array([[101325.1], [0]], "f4")], 1)
+
+        return replace(snapshots, fields=("u", "v", "p", "w"), read_run=read_run)
+
+    model = fit(with_constants(runs), lda.OACAE(**quick))
+    twin = lda.evaluate(model, with_constants(unseen.select(range(10))), None, lda.ObservationDesign(sensors))
+    assert "misfit" not in str(twin.calibration)
+    assert np.isfinite(list(model.record["metrics"].values())).all()

@@ -1,0 +1,38 @@
+"""Patterns in standardised residuals z (case, value) that noise does not make, however large it is.
+
+They matter most when the noise is estimated, because the estimate then swallows any misfit's size.
+"""
+
+import torch
+from torch import Tensor
+
+NOISE_STAYS_BELOW = (4.5, 4.5, 12.0)
+"""For each of `patterns`."""
+
+
+def patterns(
+    z: Tensor, signal: Tensor, weights: Tensor, estimated: Tensor, fields: Tensor, channels: Tensor
+) -> Tensor:
+    """(case, 3). `weights` standardise values, and are zero where they are not trusted.
+
+    `signal` is the prediction, and `estimated` the share of each variance that is estimated noise.
+    """
+    z, signal = z * (weights > 0), signal * weights
+
+    def by_field(values: Tensor) -> Tensor:
+        return z.new_zeros(len(z), int(fields.max()) + 1).index_add(1, fields, values)
+
+    # In standard deviations: a wrong unit, sign or column makes residuals follow the prediction.
+    scaled = (by_field(z * signal).abs() / by_field(signal.square()).sqrt()).nan_to_num(0).amax(1)
+
+    # In standard deviations: another flow makes each residual resemble the next in time or space.
+    ordered = (z.clamp(-2, 2) * estimated.sqrt())[:, (fields * len(fields) + channels).argsort(stable=True)]
+    products = ordered[:, 1:] * ordered[:, :-1]
+    serial = (products.sum(1) / products.square().sum(1).clamp_min(1).sqrt()).nan_to_num(0)
+
+    # As -2 log likelihood ratio: shuffled or stuck readings are nearer their mean than the best fit.
+    readings, counted = signal - z, (weights > 0).to(z)
+    mean = (by_field(readings * weights) / by_field(weights.square())).nan_to_num(0)
+    scatter = by_field((readings - mean[:, fields] * weights).square() + counted * (1 - estimated))
+    unexplained = (by_field(counted) - 1) * (by_field(z.square()) / scatter).log()
+    return torch.stack([scaled, serial, unexplained.nan_to_num(0).amax(1)], 1)
