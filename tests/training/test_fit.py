@@ -149,6 +149,7 @@ def test_a_field_that_never_varies_is_no_misfit(runs, unseen, quick, sensors):
         return replace(snapshots, fields=("u", "v", "p", "w"), read_run=read_run)
 
     model = fit(with_constants(runs), lda.OACAE(**quick))
-    twin = lda.evaluate(model, with_constants(unseen.select(range(10))), None, lda.ObservationDesign(sensors))
+    design = lda.ObservationDesign(sensors, noise_std={"u": 0.01, "v": 0.01, "p": 0, "w": 0})
+    twin = lda.evaluate(model, with_constants(unseen.select(range(10))), None, design)
     assert "misfit" not in str(twin.calibration)
     assert np.isfinite(list(model.record["metrics"].values())).all()
