@@ -49,7 +49,10 @@ def ensemble_smoother(problem: Problem, members: int, inflation: np.ndarray) -> 
 
 
 def torchda_3dvar(example: Problem) -> Callable[[Problem], Tensor]:
-    """Its 3D-Var with early stopping. It inverts R in every call; here that is done once, and not timed."""
+    """Its 3D-Var with early stopping, at the best of ten settings tried on training runs.
+
+    It inverts R in every call; here that is done once, and not timed.
+    """
     from torchda import variational
 
     covariance = (example.covariance.scale[0] ** -2).diag()
@@ -58,7 +61,7 @@ def torchda_3dvar(example: Problem) -> Callable[[Problem], Tensor]:
 
     def solve(problem: Problem) -> Tensor:
         root, start = problem.background.root.float(), problem.background.centre()[0].float()
-        patience = (5, TOLERANCE * problem.observed.shape[1])
+        patience = (10, TOLERANCE * problem.observed.shape[1])
         once = mock.patch.object(
             variational, invert.__name__, lambda m: inverted if m is covariance else invert(m)
         )
@@ -67,7 +70,7 @@ def torchda_3dvar(example: Problem) -> Callable[[Problem], Tensor]:
                 lambda controls: problem.predict(controls.double()[None]),
                 *(root @ root.T, covariance, start, problem.observed[0]),
                 optimizer_cls=torch.optim.Adam,
-                optimizer_args={"lr": 0.1, "betas": (0.6, 0.99)},
+                optimizer_args={"lr": 0.05, "betas": (0.7, 0.999)},
                 early_stop=patience,
                 record_log=False,
             )

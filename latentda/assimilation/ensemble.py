@@ -50,20 +50,29 @@ def analysis(members: Tensor, misfit: Tensor, inflation: float, generator: torch
     """
     count, size = misfit.shape[1:]
     spread, mean = members - members.mean(1, True), misfit.mean(1, True)
-    anomalies = (misfit - mean).double()
-    gram = anomalies @ anomalies.mT if count <= size else anomalies.mT @ anomalies
-    diagonal = gram.diagonal(dim1=1, dim2=2)
-    diagonal.add_(inflation * (count - 1) + 1e-13 * diagonal.sum(1, True))
-    root = torch.linalg.cholesky_ex(gram).L
+    anomalies, ridge = misfit - mean, inflation * (count - 1)
+    # Single precision halves the work, and serves while its rounding is lost in the ridge.
+    if torch.linalg.vector_norm(anomalies, dim=(1, 2)).max() ** 2 > 1e5 * ridge or count > size:
+        anomalies, mean = anomalies.double(), mean.double()
     if count <= size:
-        gain = anomalies.mT @ torch.cholesky_solve(spread, root)
+        gram = (anomalies @ anomalies.mT).double()
+        weights = _solve_ridged(gram, ridge, spread)
+        moves = (gram + (mean @ anomalies.mT).double()) @ weights
+        gain_squared = weights.mT @ gram @ weights
     else:
-        gain = torch.cholesky_solve(anomalies.mT @ spread, root)
+        gain = _solve_ridged(anomalies.mT @ anomalies, ridge, anomalies.mT @ spread)
+        moves, gain_squared = (anomalies + mean) @ gain, gain.mT @ gain
     # The perturbed observations matter only through the gain, so they are drawn in the controls' space.
-    variances, directions = torch.linalg.eigh(inflation * gain.mT @ gain)
+    variances, directions = torch.linalg.eigh(inflation * gain_squared)
     normal = torch.randn(spread.shape[1:], generator=generator, dtype=torch.float64).to(spread)
     noise = (normal - normal.mean(0)) @ (directions * variances.clamp_min(0).sqrt()[:, None]) @ directions.mT
-    return members - anomalies @ gain - mean.double() @ gain + noise
+    return members - moves + noise
+
+
+def _solve_ridged(gram: Tensor, ridge: float, right: Tensor) -> Tensor:
+    diagonal = gram.diagonal(dim1=1, dim2=2)
+    added = (ridge + 1e-13 * diagonal.sum(1, True)).expand_as(diagonal).diag_embed()
+    return torch.cholesky_solve(right, torch.linalg.cholesky_ex(gram + added).L)
 
 
 def _solution(members: Tensor, costs: list[Tensor]) -> Solution:

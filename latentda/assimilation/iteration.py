@@ -32,13 +32,13 @@ def iterate(problem: Problem, state: S, advance: Callable[[Problem, S, int], S],
         if iteration:
             state = advance(problem, state, iteration - 1)
         costs[rows, iteration] = state.cost
-        if estimate.is_cpu or iteration % GPU_STEPS_PER_CHECK == 0 or iteration == iterations:
+        may_ask = estimate.is_cpu or iteration % GPU_STEPS_PER_CHECK == 0
+        if iteration == iterations or (may_ask and state.done.any()):
             estimate[rows], converged[rows] = state.estimate, state.done
             going = (~state.done).nonzero()[:, 0]
             if len(going) == 0:
                 break
-            if len(going) < len(rows):
-                rows, state, problem = rows[going], state[going], problem[going]
+            rows, state, problem = rows[going], state[going], problem[going]
     return Solution(estimate, converged, costs)
 
 

@@ -42,14 +42,12 @@ class Problem(Batch):
 
     def linearise(self, controls: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """At one point (problem, control): the cost, Jᵀr and JᵀJ."""
-        steps = torch.where(controls > 0.5, -self.step, self.step)  # inwards, so never out of the range
-        steps = steps.to(controls.dtype)
+        steps = torch.full_like(controls, self.step).copysign_(0.5 - controls)  # inwards, so within the range
         points = torch.cat([controls[:, None], controls[:, None] + steps.diag_embed()], 1)
-        products = _difference_products(self.misfit(points)) + _difference_products(
-            self.background.residual(points)
-        )
-        curvature = products[:, 1:, 1:] / (steps[:, :, None] * steps[:, None])
-        return products[:, 0, 0], products[:, 1:, 0] / steps, curvature
+        residuals = torch.cat([self.misfit(points), self.background.residual(points)], -1)
+        residuals[:, 1:].sub_(residuals[:, :1]).div_(steps[..., None])
+        products = residuals @ residuals.mT
+        return products[:, 0, 0], products[:, 1:, 0], products[:, 1:, 1:]
 
     def negligible(self, cost: Tensor, tolerance: float) -> Tensor:
         """A fall in cost too small to matter: `tolerance` times the misfit per value."""
@@ -57,10 +55,13 @@ class Problem(Batch):
 
     def newton_step(self, controls: Tensor, gradient: Tensor, curvature: Tensor) -> Tensor:
         """The step to the minimum of a quadratic model, holding controls that would leave the bounds."""
-        step = solve_free(curvature, -gradient, self.free(controls, gradient))
-        clipped = self.background.clip(controls + step) - controls
-        free = self.free(controls, gradient) & ((clipped - step).abs() < 1e-12)
-        held = clipped * ~free
+        free = self.free(controls, gradient)
+        step = solve_free(curvature, -gradient, free)
+        clipped = self.background.clip(target := controls + step)
+        if controls.is_cpu and clipped.equal(target):
+            return step
+        free &= clipped == target
+        held = (clipped - controls) * ~free
         step = held + solve_free(curvature, -gradient - (curvature @ held[..., None])[..., 0], free)
         return self.background.clip(controls + step) - controls
 
@@ -85,15 +86,10 @@ def restricted(curvature: Tensor, free: Tensor) -> Tensor:
 
 
 def solve_free(curvature: Tensor, right: Tensor, free: Tensor) -> Tensor:
-    return torch.linalg.solve_ex(restricted(curvature, free), right * free).result
+    if not (free.is_cpu and free.all()):
+        curvature, right = restricted(curvature, free), right * free
+    return torch.linalg.solve_ex(curvature, right).result
 
 
 def predicted_fall(step: Tensor, gradient: Tensor, curvature: Tensor) -> Tensor:
     return -(step * (2 * gradient + (curvature @ step[..., None])[..., 0])).sum(-1)
-
-
-def _difference_products(residuals: Tensor) -> Tensor:
-    """The Gram matrix of the first point's residual and the others' differences from it."""
-    residuals[:, 1:] -= residuals[:, :1]
-    residuals = residuals.double()
-    return residuals @ residuals.mT
