@@ -21,7 +21,7 @@ from latentda.assimilation.settings import GaussNewton
 DIAGONAL_WEIGHT = 3.0
 """A few runs show only some of the ways in which errors go together. The rest would be averaged away as if
 independent, so each value's own variance is counted several times beside the runs' covariance."""
-FREEDOM = 2.0
+FREEDOM = 6.0
 """Surrogate error has heavy tails: where a residual is large, its variance grows as in a Student-t."""
 DISTRUSTED = 10
 PILOT = GaussNewton(iterations=12, tolerance=0.3)

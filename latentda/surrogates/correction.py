@@ -81,7 +81,8 @@ class Correction:
         """
         if left_out is None:
             projected = (self.kernels(unit, self.runs) @ self.spectrum.vectors).square()
-            unexplained = (Kernels.DIAGONAL - self.spectrum.inverse @ projected.mT).clamp_min(0)
+            prior = self.kernels.variance(unit)[:, None]
+            unexplained = (prior - self.spectrum.inverse @ projected.mT).clamp_min(0)
             variance = unexplained + NUGGETS.to(unit.device)[:, None]
         else:
             variance = self._held_out_variance[:, :, left_out]

@@ -12,6 +12,8 @@ from torch import Tensor
 
 KERNEL_COUNT = 12
 NUGGETS = torch.logspace(-10, 1, 23, dtype=torch.float64)
+MOST_TILT = 3.0
+"""Bounds the log amplitude, so that one odd run in a corner cannot make a kernel ill-conditioned."""
 
 
 class Spectrum(NamedTuple):
@@ -30,8 +32,7 @@ class Kernels:
     metric: Tensor  # (kernel, parameter, parameter): any linear map, so a kernel can see just a ratio
     bend: Tensor  # (kernel, parameter): stretches one end of a range, where the response is rougher
     smoothness: Tensor  # (kernel,): blends a Matérn 3/2 into a squared exponential
-
-    DIAGONAL = 2.0
+    tilt: Tensor  # (kernel, parameter): the slope of the log amplitude, for values that vary only at one end
 
     def __call__(self, left: Tensor, right: Tensor) -> Tensor:
         """(kernel, left, right) for unit parameters. The added 1 lets the mean float."""
@@ -40,7 +41,12 @@ class Kernels:
         squared = torch.baddbmm(norms, a, b.mT, alpha=-2).clamp_min(1e-30)
         distance = (3 * squared).sqrt()
         matern = (1 + distance) * torch.exp(-distance)
-        return torch.lerp(matern, torch.exp(-0.5 * squared), self.smoothness.sigmoid()[:, None, None]) + 1
+        correlation = matern.lerp(torch.exp(-0.5 * squared), self.smoothness.sigmoid()[:, None, None])
+        return correlation * (self._amplitude(left)[:, :, None] * self._amplitude(right)[:, None]) + 1
+
+    def variance(self, unit: Tensor) -> Tensor:
+        """(kernel, point): the diagonal of `self(unit, unit)`."""
+        return self._amplitude(unit).square() + 1
 
     def spectrum(self, runs: Tensor) -> Spectrum:
         values, vectors = torch.linalg.eigh(self(runs, runs))
@@ -52,7 +58,11 @@ class Kernels:
         return torch.einsum("k,kij->ij", weights / metrics.diagonal(dim1=1, dim2=2).sum(-1), metrics)
 
     def to(self, device: torch.device) -> "Kernels":
-        return Kernels(self.metric.to(device), self.bend.to(device), self.smoothness.to(device))
+        return Kernels(*(tensor.to(device) for tensor in vars(self).values()))
+
+    def _amplitude(self, unit: Tensor) -> Tensor:
+        slopes = self.tilt * (1 + (self.tilt.abs().sum(1, True) / MOST_TILT).square()).rsqrt()
+        return (slopes @ (2 * unit - 1).T).exp()
 
     def _embed(self, unit: Tensor) -> Tensor:
         centred = 2 * unit - 1
@@ -72,12 +82,17 @@ def learn_kernels(runs: Tensor, values: Tensor, generator: torch.Generator, roun
     log_scale = 0.7 * normal(KERNEL_COUNT, 1, size) + 0.6 * normal(KERNEL_COUNT, 1, 1) - size**0.5 / 3
     rotation = torch.eye(size, dtype=torch.float64).repeat(KERNEL_COUNT, 1, 1)
     bend, smoothness = 0 * normal(KERNEL_COUNT, size), normal(KERNEL_COUNT)
-    leaves = [leaf.requires_grad_() for leaf in (log_scale, smoothness, rotation, bend)]
-    groups = [{"params": leaves[:2], "lr": 0.15}, {"params": leaves[2:], "lr": 0.2 / max(size, 4)}]
+    tilt = torch.zeros_like(bend)
+    leaves = [leaf.requires_grad_() for leaf in (log_scale, smoothness, rotation, bend, tilt)]
+    groups = [
+        {"params": [log_scale, smoothness], "lr": 0.15},
+        {"params": [rotation, bend], "lr": 0.2 / max(size, 4)},
+        {"params": [tilt], "lr": 0.4 / max(size, 4)},
+    ]
     optimizer = torch.optim.Adam(groups, betas=(0.8, 0.9))
 
     def current() -> Kernels:
-        return Kernels(rotation * log_scale.exp(), bend, smoothness)
+        return Kernels(rotation * log_scale.exp(), bend, smoothness, tilt)
 
     for done in range(rounds):
         with torch.no_grad():
@@ -96,7 +111,7 @@ def learn_kernels(runs: Tensor, values: Tensor, generator: torch.Generator, roun
             optimizer.step()
         for group in optimizer.param_groups:
             group["lr"] *= 0.88
-    return Kernels((rotation * log_scale.exp()).detach(), bend.detach(), smoothness.detach())
+    return Kernels(*(tensor.detach() for tensor in vars(current()).values()))
 
 
 def _share_out(kernel: Tensor, nugget: Tensor, leaves: list[Tensor]) -> None:

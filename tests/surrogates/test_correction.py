@@ -26,7 +26,8 @@ def refit(fitted, value, without, points):
     targets = (truth - correction.share * held_out - correction.offset)[kept, value]
     inverse = torch.linalg.inv(correction.kernels(runs, runs)[kernel] + nugget * torch.eye(len(kept)))
     cross = correction.kernels(points, runs)[kernel]
-    return cross @ inverse @ targets + correction.offset[value], 2 + nugget - (cross @ inverse * cross).sum(1)
+    prior = correction.kernels(points, points)[kernel].diagonal() + nugget
+    return cross @ inverse @ targets + correction.offset[value], prior - (cross @ inverse * cross).sum(1)
 
 
 @pytest.mark.parametrize("without", [[], [7]])
@@ -73,4 +74,17 @@ def test_kernels_find_the_one_direction_that_matters():
     assert (
         abs(torch.linalg.eigh(correction._metric).eigenvectors[:, -1] @ torch.tensor([1.0, -1, 0]).double())
         > 1.4
+    )
+
+
+def test_kernels_follow_a_value_that_varies_only_at_one_end():
+    generator = torch.Generator().manual_seed(0)
+    runs = torch.rand(60, 2, generator=generator, dtype=torch.float64)
+    values = (6 * runs[:, :1]).exp() * torch.sin(runs.sum(1, True) * torch.linspace(4, 12, 40))
+    correction = Correction(learn_kernels(runs, values, generator), runs, values, 0 * values)
+    ends = torch.tensor([[0.0, 0.5], [1.0, 0.5]]).double()
+    quiet, lively = correction.kernels.variance(ends)[correction.kernel].T
+    assert (lively / quiet).median() > 10
+    torch.testing.assert_close(
+        correction.kernels.variance(ends), correction.kernels(ends, ends).diagonal(0, 1, 2)
     )
