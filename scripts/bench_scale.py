@@ -1,7 +1,6 @@
 """Time and peak memory of every command on small and large inputs, and the time of its Python call."""
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -25,22 +24,24 @@ DATA = {
     "256², 2 parameters": {"count": 100, "side": 256, "frames": 8, "parameters": 2},
     "mesh of 10,000, 12 parameters": {"count": 300, "side": 100, "frames": 8, "parameters": 12, "mesh": True},
 }
+PEAK_MEMORY = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
+"""Run by a small process, because on Linux a child starts with its parent's peak."""
 
 
 def measure(label: str, command: str, call: Callable[[], object] | None = None) -> None:
     keys = [] if command == "--help" else ["overwrite=true"]
     start = time.perf_counter()
-    with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(
-            [sys.executable, "-m", "latentda", *command.split(), *keys], stdout=log, stderr=log
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        middle = time.perf_counter()
-        if status:
-            log.seek(0)
-            sys.exit(f"latentda {command} failed:\n{log.read().decode()}")
+    arguments = [sys.executable, "-m", "latentda", *command.split(), *keys]
+    process = subprocess.run([sys.executable, "-Sc", PEAK_MEMORY, *arguments], capture_output=True, text=True)
+    middle = time.perf_counter()
+    if process.returncode:
+        sys.exit(f"latentda {command} failed:\n{process.stderr}")
+    peak = int(process.stdout.split()[-1]) / 2**20
     python = "" if call is None or call() is None else f"{time.perf_counter() - middle:.2f}"
-    print(f"| {label} | {middle - start:.1f} | {usage.ru_maxrss / 2**20:.2f} | {python} |", flush=True)
+    print(f"| {label} | {middle - start:.1f} | {peak:.2f} | {python} |", flush=True)
 
 
 def write_probes(runs: lda.Snapshots, positions: np.ndarray) -> None:

@@ -10,11 +10,14 @@ from torch import Tensor
 from latentda.assimilation.operators import Operator
 from latentda.surrogates.correction import Correction
 from latentda.surrogates.held_out import FEWEST_RUNS, HeldOut
+from latentda.surrogates.kernels import KERNEL_COUNT
 from latentda.surrogates.model import Model
 from latentda.surrogates.surrogate import Surrogate, unit_times
 
-VALUES_PER_EVALUATION = 2**21
-"""Batches are cut to about this many values, which bounds memory and keeps them in the cache."""
+VALUES_PER_EVALUATION = 2**22
+"""Batches are cut to about this many values, which bounds memory."""
+VALUES_IN_CACHE, FEWEST_ROWS = 2**19, 100
+"""On a CPU smaller batches are quicker, as long as they repay reading the weights."""
 
 
 class Forward:
@@ -32,9 +35,12 @@ class Forward:
         self.correction: Correction | None = None
         self.rehearsals: dict[object, Any] = {}
         size = self._surrogate(model.space.mean[None].to(device)).shape[1]
-        self._rows = max(
-            VALUES_PER_EVALUATION // max(len(frames) * (readout.modes or len(readout.mean)), size), 1
-        )
+        size = max(len(frames) * (readout.modes or len(readout.mean)), size)
+        if corrected and model.held_out is not None:
+            size = max(size, KERNEL_COUNT * len(model.held_out.parameters))
+        self._rows = max(VALUES_PER_EVALUATION // size, 1)
+        if device.type == "cpu":
+            self._rows = min(self._rows, max(VALUES_IN_CACHE // size, FEWEST_ROWS))
         self.runs = torch.empty(0, dtype=torch.long)
         if corrected and model.held_out is not None:
             self.runs = model.held_out.covering(frames)

@@ -136,10 +136,15 @@ def undetermined(controls: tuple[Parameter, ...], samples: Tensor, covariance: T
     tied &= (linked & tied & (width > UNSEPARATED)).any(1)
     if len(partners := tied.nonzero()[:, 0].tolist()) > 1:
         names = tuple(controls[n].name for n in partners)
-        formula = _combination([controls[n] for n in partners], covariance[tied][:, tied], samples[:, tied])
+        block = covariance[tied][:, tied]
+        fixed = min(int((12 * torch.linalg.eigvalsh(block) < UNSEPARATED**2).sum()), len(names) - 1)
+        if fixed > 1:
+            formula = f"{fixed} combinations of {', '.join(names)}"
+        else:
+            formula = _combination([controls[n] for n in partners], block, samples[:, tied])
         explanation = (
             f"These observations hardly separate {' and '.join(names)}: they fix only {formula}. "
-            "Give one of them as known, or a prior."
+            "Give some of them as known, or priors."
         )
         yield Verdict("undetermined", f"only {formula}", explanation, names)
     for n in ((width > UNDETERMINED) & ~(tied & (len(partners) > 1))).nonzero()[:, 0].tolist():

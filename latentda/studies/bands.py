@@ -1,5 +1,6 @@
 """Whole fields from a calibration, with a band that counts parameter and surrogate error."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from statistics import NormalDist
@@ -18,6 +19,7 @@ from latentda.surrogates.neighbours import nearest_runs
 DRAWS = 32
 NEIGHBOURS = 32
 VALUES_CHECKED = 4096
+VALUES_AT_ONCE, VALUES_REMEMBERED = 2**23, 2**27
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,14 @@ def predict_band(
     estimates = dict(zip(posterior.parameters, posterior.estimate.T, strict=True))
     estimate = model.predict(estimates, times, cases=posterior.cases, extrapolate=extrapolate)
     chosen = None if times is None else estimate.times_of(0)
-    normal, stretch = NormalDist().inv_cdf((1 + posterior.level) / 2), _error_quantile(model, posterior.level)
+    size = model.layout.frame_count * model.layout.size
+
+    @lru_cache(VALUES_REMEMBERED // size)  # cases share their neighbours
+    def squared_error(run: int) -> Tensor:
+        return predictor.held_out_error(run).square_()
+
+    normal = NormalDist().inv_cdf((1 + posterior.level) / 2)
+    stretch = _error_quantile(model, squared_error, posterior.level)
 
     @lru_cache(1)
     def centre_and_reach(case: int) -> tuple[np.ndarray, np.ndarray]:
@@ -63,10 +72,10 @@ def predict_band(
             space.to_unit(dict(zip(posterior.parameters, samples.T, strict=True))),
             predictor.frames(unit)[0],
         )
-        spread = sum(
-            (predictor.surrogate.readout(each) - centre).square() for each in predictor.features(draws)
-        )
-        reach = (normal**2 * spread / len(draws) + stretch**2 * _error_variance(model, unit)).sqrt()
+        parts = predictor.features(draws).split(max(VALUES_AT_ONCE // size, 1))
+        spread = sum(predictor.surrogate.readout(part).sub_(centre).square_().sum(0) for part in parts)
+        error = _error_variance(model, squared_error, unit)
+        reach = (normal**2 * spread / len(draws) + stretch**2 * error).sqrt()
         return predictor.as_run(centre, chosen), abs(predictor.as_run(reach, chosen))
 
     def edge(side: int) -> Snapshots:
@@ -77,7 +86,7 @@ def predict_band(
     return Band(edge(0), edge(-1), edge(1))
 
 
-def _error_variance(model: Model, unit: Tensor) -> Tensor:
+def _error_variance(model: Model, squared_error: Callable[[int], Tensor], unit: Tensor) -> Tensor:
     """(frame, value): the mean square error of the held-out runs near `unit` that reach each frame."""
     if (held_out := model.held_out) is None:
         return torch.zeros(())
@@ -87,15 +96,14 @@ def _error_variance(model: Model, unit: Tensor) -> Tensor:
     shares = (weights[0, :, None] + 1e-30) * held_out.store.present[runs[0]]
     shares = shares * (held_out.store.present[runs[0]].cumsum(0) <= NEIGHBOURS)
     shares = (shares / shares.sum(0)).float()
-    terms = (
-        share[:, None] * model.field_predictor.held_out_error(int(run)).square()
-        for run, share in zip(runs[0], shares, strict=True)
-        if share.any()
-    )
-    return sum(terms, torch.zeros(()))
+    variance = torch.zeros(model.layout.frame_count, model.layout.size)
+    for run, share in zip(runs[0].tolist(), shares, strict=True):
+        if share.any():
+            variance.addcmul_(share[:, None], squared_error(run))
+    return variance
 
 
-def _error_quantile(model: Model, level: float) -> float:
+def _error_quantile(model: Model, squared_error: Callable[[int], Tensor], level: float) -> float:
     """How many of `_error_variance`'s standard deviations hold `level` of the held-out runs' own errors."""
     if (held_out := model.held_out) is None:
         return 0.0
@@ -104,9 +112,7 @@ def _error_quantile(model: Model, level: float) -> float:
         torch.randint(n, (VALUES_CHECKED,), generator=generator)
         for n in (present.shape[1], model.layout.size)
     )
-    errors = torch.stack(
-        [model.field_predictor.held_out_error(run)[frames, values] for run in range(len(present))]
-    ).double()
+    squares = torch.stack([squared_error(run)[frames, values] for run in range(len(present))]).double()
     seen = present[:, frames].double()
     runs, weights = nearest_runs(
         held_out.parameters,
@@ -116,5 +122,5 @@ def _error_quantile(model: Model, level: float) -> float:
         torch.arange(len(present)),
     )
     mixing = torch.zeros(len(present), len(present), dtype=torch.float64).scatter(1, runs, weights)
-    ratio = errors.abs() / (mixing @ (seen * errors.square()) / (mixing @ seen)).sqrt()
+    ratio = (squares / (mixing @ (seen * squares) / (mixing @ seen))).sqrt()
     return float(ratio[(seen > 0) & ratio.isfinite()].quantile(level))
