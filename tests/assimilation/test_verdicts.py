@@ -91,6 +91,12 @@ def test_only_a_ratio_is_determined():
     assert result.upper[0, 0] - result.lower[0, 0] > 60
 
 
+def test_several_fixed_combinations_are_counted():
+    ranges = dict.fromkeys("abc", (0, 1))
+    result = calibrate(*line(lambda x, a, b, c: a + b + (b + c) * x, ranges, (0.5, 0.5, 0.5)))
+    assert set(result.status[0]) == {"undetermined: only 2 combinations of a, b, c"}
+
+
 def test_a_parameter_without_effect():
     result = calibrate(*line(lambda x, a, b: a * x + 0 * b, {"a": (0, 1), "b": (0, 1)}, (0.3, 0.7)))
     assert list(result.status[0]) == ["ok", "undetermined: b"]
