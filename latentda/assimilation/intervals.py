@@ -46,7 +46,8 @@ def make_intervals(
     median, below, above = interval_arms(analysis, level)
     factor = torch.ones_like(median) if stretch is None else stretch * growth(analysis)
     lower, upper = median - below * factor, median + above * factor
-    samples = background.clip(median[:, None] + (analysis.samples - median[:, None]) * factor[:, None])
+    samples = median[:, None] + (analysis.samples - median[:, None]) * factor[:, None]
+    samples = background.clip(2 * background.clip(samples) - samples)  # reflected, or they pile up on a bound
     sigma = analysis.covariance.diagonal(dim1=1, dim2=2).sqrt() * factor.clamp_min(1)
 
     unbounded = estimate + analysis.overshoot

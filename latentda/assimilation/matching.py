@@ -36,6 +36,9 @@ def match_columns(observations: Observations, layout: FieldLayout) -> Columns:
             f"{observations.source} has {', '.join(observations.fields)}, but the model's fields are "
             f"{', '.join(layout.fields)}. Give one column for each field measured, under the field's name."
         )
+    for name, message in observations.unexplained.items():
+        if not field_of(name):
+            raise InputError(message)
     units = {field_of(name) or name: unit for name, unit in observations.units.items()}
     require_same_units(units, layout.units, observations.source)
 
@@ -75,7 +78,7 @@ def checked_places(readings: Readings, layout: FieldLayout, used: np.ndarray, so
         )
         raise InputError(
             f"{where(outside.argmax())}: the sensor at ({place}) is outside the model's domain ({extent}). "
-            "Check the units of its position, or leave it out."
+            "Check the units and origin of its position, or leave it out."
         )
 
     times = np.zeros(len(positions)) if readings.times is None else readings.times

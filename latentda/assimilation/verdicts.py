@@ -113,8 +113,8 @@ def too_few_runs(runs: int, level: float) -> Verdict:
     needed = math.ceil(level / (1 - level) - 1e-9)
     explanation = (
         f"A {100 * level:g}% interval needs {needed} held-out runs to check it, "
-        f"but {runs} reach these times. The bounds are given instead. Lower the level, leave out times "
-        "that few runs reach, or train on more runs."
+        f"but {runs} have the frames at and around these times. The bounds are given instead. Lower the "
+        "level, leave out times that few runs reach, or train on more runs."
     )
     return Verdict("unchecked", "too few held-out runs", explanation, voids=True)
 
@@ -144,12 +144,12 @@ def undetermined(controls: tuple[Parameter, ...], samples: Tensor, covariance: T
             formula = _combination([controls[n] for n in partners], block, samples[:, tied])
         explanation = (
             f"These observations hardly separate {' and '.join(names)}: they fix only {formula}. "
-            "Give some of them as known, or priors."
+            "Give one of them as known, or a prior."
         )
         yield Verdict("undetermined", f"only {formula}", explanation, names)
     for n in ((width > UNDETERMINED) & ~(tied & (len(partners) > 1))).nonzero()[:, 0].tolist():
         name = controls[n].name
-        explanation = f"These observations say little about {name}. `latentda place` finds sensors that do."
+        explanation = f"These observations say little about {name}. 'latentda place' shows if others would."
         yield Verdict("undetermined", name, explanation, (name,))
 
 

@@ -16,6 +16,10 @@ def run(config: PredictConfig, job: Job) -> None:
     series, animation = out.with_name(f"{out.stem}_vtk"), out.with_suffix(".gif")
     for wanted, path in ((config.vtk, series), (config.animation, animation)):
         refuse_to_replace(path, config.overwrite or not wanted)
+    if config.vtk:
+        from latentda.readers.files import import_extra
+
+        import_extra("meshio", "vtk", "vtk=true")  # before anything is written
 
     posterior = None if config.calibration is None else lda.load_posterior(config.calibration)
     if not (model_path := config.model or (posterior.model_path if posterior else "")):

@@ -13,7 +13,7 @@ def run(config: TrainConfig, job: Job) -> None:
     out = job.folder("model.json", "report.html")
     snapshots = lda.read_snapshots(**vars(config.data)).without_repeats()
     print(snapshots, *snapshots.remarks(), sep="\n")
-    from latentda.report.training import write_training_report
+    from latentda.report.training import error_table, write_training_report
 
     checkpoints, settings = out / ".checkpoints", settings_in(config, TrainingSettings)
     with tracked(config.logger, job) as tracker:
@@ -22,7 +22,5 @@ def run(config: TrainConfig, job: Job) -> None:
         shutil.rmtree(checkpoints, ignore_errors=True)
         tracker.log(model.record["metrics"])
         tracker.log_results(write_training_report(model, out / "report.html", job.provenance()))
-    print(
-        "Field error on held-out runs: "
-        f"{model.record['metrics']['relative_l2']:.2%} (relative L2).\nWrote {out}"
-    )
+    errors = error_table(model.record["metrics"]).to_string(index=False)
+    print(f"Field error on held-out runs:\n{errors}\nWrote {out}")

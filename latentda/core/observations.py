@@ -64,6 +64,8 @@ class Observations:
     correlation: NoiseCorrelation = NoiseCorrelation()
     unreadable: Mapping[str, str] = field(default_factory=dict)
     """Columns that hold text, each with the message to raise should the model have a field of that name."""
+    unexplained: Mapping[str, str] = field(default_factory=dict)
+    """Columns that may name cases, each with the message to raise unless the model has such a field."""
     units: Mapping[str, str] = field(default_factory=dict)
     """By name of field, axis or `time`, where the source states them."""
     source: str = "the observations"

@@ -16,6 +16,9 @@ def require_same_units(given: Mapping[str, str], expected: Mapping[str, str], so
 
 
 def _differ(first: str, second: str) -> bool:
+    (first, *origin), (second, *other_origin) = (re.split(r"\s+since\s+", unit) for unit in (first, second))
+    if origin and other_origin and _moment(origin[0]) != _moment(other_origin[0]):
+        return True
     first, second = _with_powers(first), _with_powers(second)
     if first == second:
         return False
@@ -27,6 +30,14 @@ def _differ(first: str, second: str) -> bool:
     except Exception:  # Pint's parser raises errors of many types
         return False
     return not quantities[0].is_compatible_with(second) or abs(quantities[0].m_as(second) - 1) > 1e-9
+
+
+def _moment(origin: str) -> object:
+    """The origin of a clock such as 'hours since 2020-03-01', as text if it is no date."""
+    import pandas as pd
+
+    moment = pd.to_datetime(origin, errors="coerce", utc=True)
+    return origin if pd.isna(moment) else moment
 
 
 def _with_powers(unit: str) -> str:

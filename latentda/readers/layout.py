@@ -235,7 +235,7 @@ class Layout:
         cells = cells.T if cells.shape[0] == corners != cells.shape[1] else cells
         if cells.shape[1] == 4 and corners == 3:  # quadrilaterals
             cells = np.concatenate([cells[:, :3], cells[:, [0, 2, 3]]])
-        if cells.min() == 1 and cells.max() == len(points):  # as Fortran and MATLAB count
+        if cells.min() >= 1 and cells.max() == len(points):  # as Fortran and MATLAB count
             cells = cells - 1
         if cells.shape[1] != corners or not 0 <= cells.min() <= cells.max() < len(points):
             raise InputError(

@@ -153,7 +153,34 @@ def _from_table(source: TableSource, positions: TableSource | None, field: str |
     named = {header: columns[header][1] for header in data} | dict(zip(table.axes(), "xyz", strict=False))
     named |= {uncertainties[header]: named[header] for header in data if header in uncertainties}
     units = _stated_units(named | ({time: "time"} if time else {}), table.source)
-    return Observations(fields, tuple(readings), unreadable=unreadable, units=units, source=table.source)
+    sites = np.c_[times, sensor_codes if sensor else 0 * times, 0 * times if located else places]
+    spare = [header for header in headers if not columns.get(header, ("",))[0]]
+    unexplained = {} if case else _possible_cases(table, spare, sites, used)
+    return Observations(
+        fields,
+        tuple(readings),
+        unreadable=unreadable,
+        unexplained=unexplained,
+        units=units,
+        source=table.source,
+    )
+
+
+def _possible_cases(table: Table, headers: list[str], sites: np.ndarray, used: np.ndarray) -> dict[str, str]:
+    """The columns that sort repeated readings of the same `sites` (row, coordinate) into a few whole sets."""
+    places = pd.DataFrame(sites[used])
+    if places.duplicated().mean() < 1 / 3:
+        return {}
+    found = {}
+    for index, header in enumerate(table.cells.columns):
+        codes, labels = pd.factorize(table.cells.iloc[used, index])
+        few = header in headers and 1 < len(labels) <= len(places) / 2
+        if few and not places.assign(label=codes).duplicated().any():
+            found[split_unit(header)[0]] = (
+                f"{table.source} repeats its sensors and times for each value of '{header}'. Rename that "
+                "column to 'case' to calibrate each on its own, or remove it if all measure one experiment."
+            )
+    return found
 
 
 def _stated_units(quantities: dict[str, str], source: str) -> dict[str, str]:

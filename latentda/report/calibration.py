@@ -113,6 +113,7 @@ def _field(result: Calibration, case: int) -> Section:
     text = f"The surrogate at the estimate{moment(layout.times, frame, layout.units)}."
     if any(0 < len(panel.sensors) <= MOST_SENSORS for panel in shown):
         text += " Circles mark where each field was measured; very many readings are averaged into fewer."
+        text += " They are projected onto the slice." if len(layout.domain.axes) == 3 else ""
     figure = field_figure(
         View(layout.domain, layout.units), [[panel] for panel in shown], large=len(shown) <= 2
     )
@@ -122,8 +123,10 @@ def _field(result: Calibration, case: int) -> Section:
 def _convergence(fit: Fit, method: str) -> Section:
     if len(fit.costs) < 2 or not np.ptp(fit.costs):
         return Section("Convergence", [f"Method {method}. It recorded no change in the cost."])
+    text = f"Method {method} took the cost from {fit.costs[0]:.5g} to {fit.costs[-1]:.5g}."
+    if len(fit.costs) == 2:
+        return Section("Convergence", [text])
     figure, (axes,) = panels(1, 2, 1.5)
     plot_decades(axes, fit.costs - fit.costs.min(), color=BLUE, marker=".", markersize=3)
     axes.set(xlabel="step", title="Cost above the lowest found")
-    text = f"Method {method} took the cost from {fit.costs[0]:.5g} to {fit.costs[-1]:.5g}."
     return Section("Convergence", [text], figures={"convergence": png(figure)})

@@ -48,7 +48,10 @@ def write_placement_report(
         Section("What each further sensor buys", figures={"expected error": png(_errors(placement))}),
         Section(
             "Sensitivity to each parameter",
-            ["The ratio of signal to error of one sensor at each point. Numbers rank the sensors."],
+            [
+                "The ratio of signal to error of one sensor at each point. Numbers rank the sensors."
+                + (" They are projected onto the slice." if len(layout.domain.axes) == 3 else "")
+            ],
             figures={
                 "sensitivity": png(
                     field_figure(View(layout.domain, layout.units), maps, large=len(maps) <= 4)

@@ -1,14 +1,23 @@
 """Figures of what a calibration says about its parameters."""
 
+from dataclasses import replace
+
 import numpy as np
+import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from latentda.assimilation.result import Calibration
+from latentda.core.parameters import Parameter
 from latentda.report.figures import BLUE, GREY, INK, RED, SKY, WIDTH, add_axes, key, label, panels
 
 MOST_IN_CORNER = 5
 MOST_DOTS = 1000
+
+
+def spans_decades(parameter: Parameter) -> bool:
+    """Whether a linear axis would crowd most of its runs at zero."""
+    return parameter.log and parameter.high > 30 * parameter.low
 
 
 def outline(samples: np.ndarray, bins: int = 48) -> tuple[np.ndarray, np.ndarray]:
@@ -28,18 +37,19 @@ def prior_and_posterior(result: Calibration, case: int) -> Figure:
     axes.set(xlim=(-0.005, 1.005), ylim=(0.7 - count, 0.7))
     axes.set_axis_off()
     for row, name in enumerate(result.controls):
-        low, high = result.model.space[name].low, result.model.space[name].high
+        scale = replace(result.model.space[name], log=spans_decades(result.model.space[name]))
         for word, samples, colour in (
             ("prior", result.prior_samples, GREY),
             ("posterior", result.samples[case], BLUE),
         ):
-            x, y = outline((samples[:, row] - low) / (high - low))
+            x, y = outline(scale.to_unit(torch.tensor(samples[:, row])).numpy())
             axes.fill(x, 0.6 * y - row, color=colour, alpha=0.75, label=None if row else word)
         axes.plot([0, 1], [-row, -row], color=INK, linewidth=0.8)
         axes.text(-0.02, 0.2 - row, label(name, units), ha="right", size=10)
-        digits = 3 + max(int(np.log10(max(-low, high) / (high - low))), 0)
+        digits = 3 + max(int(np.log10(max(-scale.low, scale.high) / (scale.high - scale.low))), 0)
         for share in (0, 0.5, 1):
-            axes.text(share, -0.07 - row, f"{low + share * (high - low):.{digits}g}", ha="center", va="top")
+            value = float(scale.from_unit(torch.tensor(share, dtype=torch.float64)))
+            axes.text(share, -0.07 - row, f"{value:.{digits}g}", ha="center", va="top")
     key(figure, axes)
     return figure
 
@@ -105,7 +115,12 @@ def estimates(result: Calibration, truth: np.ndarray | None = None, errors: bool
             axes.plot(x, y, marker, color=colour, markersize=5 if marker == "x" else size, label=word)
         axes.set_xlabel("case, in order" if truth is None else "true value")
         axes.set_ylabel("estimate − truth" if errors else "estimate")
-        axes.set_title(label(name, result.model.layout.units), size=9)
+        axes.set_title(label(name, result.model.layout.units), size=9, loc="right")  # clear of a multiplier
+        if spans_decades(result.model.space[name]):
+            for letter in "x" * (truth is not None) + "y" * (not errors):
+                axes.set(**{f"{letter}scale": "log"})
+                getattr(axes, f"{letter}axis").set_major_formatter("{x:g}")
+                axes.minorticks_off()
         if truth is None:
             axes.locator_params("x", integer=True)
         else:

@@ -11,6 +11,7 @@ from latentda.core.parameters import from_unit
 from latentda.report.fields import View, comparison, moment
 from latentda.report.figures import BLUE, GREY, RED, key, label, listed, panels, plot_decades, png, styled
 from latentda.report.page import Section, write_page
+from latentda.report.posterior import spans_decades
 from latentda.surrogates.held_out import HeldOut
 from latentda.surrogates.latent import LatentSurrogate
 from latentda.surrogates.model import Model
@@ -34,6 +35,17 @@ def write_training_report(model: Model, path: str | Path, provenance: Mapping[st
     return write_page(path, f"Surrogate of {listed(model.layout.fields)}", sections)
 
 
+def error_table(metrics: Mapping[str, float]) -> pd.DataFrame:
+    """The held-out errors that training recorded, a row per field."""
+    titles = {"relative_l2": "relative L2 error", "of_spread": "RMS error / the field's variation"}
+    rows: dict[str, dict[str, str]] = {}
+    for name, value in metrics.items():
+        measure, _, field = name.partition("/")
+        if measure in titles:
+            rows.setdefault(field or "all together", {})[titles[measure]] = f"{100 * value:.3g}%"
+    return pd.DataFrame(rows).T.fillna("").reset_index(names="field")
+
+
 def _summary(model: Model) -> Section:
     record, units = model.record, model.layout.units
     ranges = [(p.name, p.low, p.high, units.get(p.name, "")) for p in model.space.parameters]
@@ -42,12 +54,7 @@ def _summary(model: Model) -> Section:
         text.append(f"Recipe {record['surrogate']}, trained on {len(record['training_cases'])} runs.")
     if model.held_out is not None and (metrics := record.get("metrics")):
         text.append(f"Errors are means over the frames of {len(model.held_out.store)} held-out runs.")
-        errors = [
-            (name.partition("/")[2] or "all together", f"{100 * value:.3g}%")
-            for name, value in metrics.items()
-            if name.startswith("relative_l2")
-        ]
-        tables.insert(0, pd.DataFrame(errors, columns=["field", "relative L2 error"]))
+        tables.insert(0, error_table(metrics))
     if left_out := record.get("left_out"):
         text.append(f"Runs left out: {len(left_out)}.")
         tables.append(pd.DataFrame(list(left_out.items())[:MOST_LEFT_OUT], columns=["left out", "reason"]))
@@ -114,7 +121,9 @@ def _latent_space(model: Model, surrogate: LatentSurrogate, held_out: HeldOut) -
     values = from_unit(model.space.parameters, held_out.parameters[runs]).numpy()
     figure, each = panels(len(names), 2 if len(names) in (1, 2, 4) else 3, 2.0)
     for axes, name, column in zip(each, names, values.T, strict=True):
-        figure.colorbar(axes.scatter(x, y, c=column, s=14, cmap="viridis"), format="%.6g")
+        norm = "log" if spans_decades(model.space[name]) else "linear"
+        bar = figure.colorbar(axes.scatter(x, y, c=column, s=14, cmap="viridis", norm=norm), format="%.6g")
+        bar.minorticks_off()
         axes.set(title=label(name, layout.units), xlabel="component 1", ylabel="component 2")
     text = (
         f"The codes of {len(runs)} runs{moment(layout.times, frame, layout.units)}, "

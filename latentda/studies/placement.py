@@ -20,6 +20,7 @@ from latentda.assimilation.sites import Sites, fluid_stencil
 from latentda.core.errors import InputError, check_seed, require_known
 from latentda.core.layout import FieldLayout
 from latentda.core.parameters import from_unit, sobol_points
+from latentda.readers.names import find_role
 from latentda.studies.observe import noise_by_field, positions_inside
 from latentda.studies.settings import ObservationDesign, PlacementSettings
 from latentda.surrogates.model import Model
@@ -132,6 +133,8 @@ def _candidates(layout: FieldLayout, region: Any, fields: np.ndarray) -> np.ndar
         else positions_inside(region, domain, "region")
     )
     if isinstance(region, Mapping):
+        spelled = {find_role(axis, region): axis for axis in domain.axes}
+        region = {spelled.get(name, name): limits for name, limits in region.items()}
         require_known("axis", region, domain.axes, "region")
         for axis, limits in region.items():
             if np.shape(limits) != (2,):

@@ -201,3 +201,11 @@ def test_calibrating_loads_no_training_library(model, measure, tmp_path):
         [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     assert done.stdout.strip() == "set()"
+
+
+def test_experiments_under_another_name_than_case_are_not_merged(model, measure):
+    table = measure()[0]
+    with pytest.raises(lda.InputError, match="for each value of 'experiment'"):
+        calibrate(model, pd.concat([table.assign(experiment=name) for name in ("first", "second")]))
+    repeats = pd.concat([table, table]).assign(site="lab", reading=range(2 * len(table)))
+    assert calibrate(model, repeats).cases == ("0",)

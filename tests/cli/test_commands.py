@@ -150,6 +150,8 @@ def test_predict_evaluate_and_place(cli, files, model):
         ("train data.path=runs.nc out=model", "already exists"),
         ("predict model=model", "either parameters="),
         ("predict model=model parameters={speed:0.4,width:0.2} out=runs.nc", "already exists"),
+        (f"{FIT} known={{width=1}}", "Write a mapping as"),
+        (f"{FIT} observations.noise_std=0,05", "observations.noise_std=0.05"),
         (f"{FIT} seed=-1", "seed is -1"),
         ("place model=model observations.positions=xy.csv", "with region="),
         ("trian", "Did you mean 'train'"),

@@ -5,6 +5,8 @@ import latentda as lda
 from latentda.core.output import write_csv
 from latentda.core.units import require_same_units
 
+CLOCK = "hours since 2020-03-01"
+
 
 def test_names_stay_text_in_a_spreadsheet(tmp_path):
     write_csv(
@@ -16,14 +18,32 @@ def test_names_stay_text_in_a_spreadsheet(tmp_path):
 
 @pytest.mark.parametrize(
     ("typed", "stored"),
-    [("m/s", "m s-1"), ("kg/m^3", "kg m-3"), ("Pa.s", "Pa s"), ("sec", "s"), ("raw counts!", "m")],
+    [
+        ("m/s", "m s-1"),
+        ("kg/m^3", "kg m-3"),
+        ("Pa.s", "Pa s"),
+        ("sec", "s"),
+        ("raw counts!", "m"),
+        ("h", CLOCK),
+        ("hour since 2020-3-1T00:00:00Z", CLOCK),
+    ],
 )
 def test_spellings_of_one_unit_pass(typed, stored):
     assert require_same_units({"u": typed}, {"u": stored}, "file") is None
 
 
 @pytest.mark.parametrize(
-    ("typed", "stored"), [("cm/s", "m s-1"), ("mm", "m"), ("degC", "K"), ("kg", "m"), ("g/cm3", "kg m-3")]
+    ("typed", "stored"),
+    [
+        ("cm/s", "m s-1"),
+        ("mm", "m"),
+        ("degC", "K"),
+        ("kg", "m"),
+        ("g/cm3", "kg m-3"),
+        ("days", CLOCK),
+        ("hours since 2020-03-01 06:00", CLOCK),
+        ("days since 2020-03-01", CLOCK),
+    ],
 )
 def test_other_units_are_refused(typed, stored):
     with pytest.raises(lda.InputError, match="Convert the values"):
