@@ -27,7 +27,7 @@ from latentda.assimilation.groups import group_cases
 from latentda.assimilation.matching import match_columns
 from latentda.assimilation.problem import Problem
 
-PROBLEMS = 40
+PROBLEMS, ROUNDS = 40, 15
 
 
 def timed(work: Callable[[], Any], repeats: int = 5) -> tuple[float, Any]:
@@ -75,10 +75,15 @@ def minimisers(problem: Problem) -> pd.DataFrame:
     }
     if importlib.util.find_spec("torchda"):
         contenders["TorchDA"] = one_by_one(peers.torchda_3dvar(problem))
-    seconds, costs = {}, {}
-    for name, work in contenders.items():
-        seconds[name], estimate = timed(work, 5 if name.startswith(("Adam", "Gauss", "SciPy")) else 1)
-        costs[name] = problem.cost(estimate[:, None])[:, 0].numpy()
+    # Rounds take the contenders in turn, so that a slow spell of the machine falls on all alike.
+    times, costs = {name: [] for name in contenders}, {}
+    for turn in range(ROUNDS):
+        for name, work in contenders.items():
+            if turn < 3 or name.startswith(("Adam", "Gauss", "SciPy")):
+                elapsed, estimate = timed(work, 1)
+                times[name].append(elapsed)
+                costs[name] = problem.cost(estimate[:, None])[:, 0].numpy()
+    seconds = {name: statistics.median(each) for name, each in times.items()}
     excess = pd.DataFrame(costs).pipe(lambda table: table.div(table.min(axis=1), axis=0) - 1)
     columns = {
         "ms per problem": pd.Series(seconds) * 1000 / len(problem),

@@ -15,8 +15,8 @@ class Diagonal(Batch):
     scale: Tensor  # (problem, value): 1 / standard deviation
 
     def whiten(self, residual: Tensor) -> Tensor:
-        """For residuals r (problem, point, value), vectors whose squared length is rᵀR⁻¹r."""
-        return residual * self.scale[:, None]
+        """For residuals r (problem, point, value), vectors of squared length rᵀR⁻¹r. It overwrites r."""
+        return residual.mul_(self.scale[:, None])
 
 
 @dataclass(frozen=True, eq=False)

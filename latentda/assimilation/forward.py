@@ -16,7 +16,7 @@ from latentda.surrogates.surrogate import Surrogate, unit_times
 
 VALUES_PER_EVALUATION = 2**22
 """Batches are cut to about this many values, which bounds memory."""
-VALUES_IN_CACHE, FEWEST_ROWS = 2**19, 100
+VALUES_IN_CACHE, FEWEST_ROWS = 2**19, 128
 """On a CPU smaller batches are quicker, as long as they repay reading the weights."""
 
 

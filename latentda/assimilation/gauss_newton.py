@@ -36,6 +36,8 @@ def gauss_newton(problem: Problem, start: Tensor, settings: GaussNewton) -> Solu
         kept = (state.cost - cost) / state.promised
         # Nielsen's rule: relax the damping smoothly as the quadratic model proves right.
         relaxed = state.damping * (1 - (2 * kept.clamp(0, 1) - 1) ** 3).clamp_min(0.1)
+        if better.is_cpu and better.all():
+            return plan(problem, state.trial, cost, gradient, curvature, relaxed)
         return plan(
             problem,
             choose(better, state.trial, state.estimate),

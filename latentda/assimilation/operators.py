@@ -1,6 +1,7 @@
 """Observation operators: from some frames of a run to the values that are observed."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Protocol
 
 import numpy as np
@@ -57,7 +58,9 @@ class LinearOperator:
     def after(self, readout: Readout) -> Callable[[Tensor], Tensor]:
         counts, size = self._term_frame.bincount(), len(readout.mean)
         if readout.basis is None or counts.max() > size // 2:
-            sample = self._sampler(size, readout.mean)
+            sample, readout = self._sampler(size, readout.mean), deepcopy(readout)
+            if readout.basis is not None:  # a product with few rows reads it a quarter faster by columns
+                readout.basis = readout.basis.T.contiguous().T
             return lambda features: sample(readout(features))
 
         # Fold the operator into the basis, so that the fields are never computed.

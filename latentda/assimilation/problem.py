@@ -44,10 +44,10 @@ class Problem(Batch):
         """At one point (problem, control): the cost, Jᵀr and JᵀJ."""
         steps = torch.full_like(controls, self.step).copysign_(0.5 - controls)  # inwards, so within the range
         points = torch.cat([controls[:, None], controls[:, None] + steps.diag_embed()], 1)
-        residuals = torch.cat([self.misfit(points), self.background.residual(points)], -1)
-        residuals[:, 1:].sub_(residuals[:, :1]).div_(steps[..., None])
-        products = residuals @ residuals.mT
-        return products[:, 0, 0], products[:, 1:, 0], products[:, 1:, 1:]
+        products = _difference_products(self.misfit(points))
+        products += _difference_products(self.background.residual(points))
+        products[:, 1:].div_(steps[..., None])
+        return products[:, 0, 0], products[:, 1:, 0], products[:, 1:, 1:] / steps[:, None]
 
     def negligible(self, cost: Tensor, tolerance: float) -> Tensor:
         """A fall in cost too small to matter: `tolerance` times the misfit per value."""
@@ -93,3 +93,10 @@ def solve_free(curvature: Tensor, right: Tensor, free: Tensor) -> Tensor:
 
 def predicted_fall(step: Tensor, gradient: Tensor, curvature: Tensor) -> Tensor:
     return -(step * (2 * gradient + (curvature @ step[..., None])[..., 0])).sum(-1)
+
+
+def _difference_products(residuals: Tensor) -> Tensor:
+    """The Gram matrix of the first point's residual and the others' differences from it."""
+    residuals[:, 1:].sub_(residuals[:, :1])
+    residuals = residuals.double()
+    return torch.bmm(residuals, residuals.mT)

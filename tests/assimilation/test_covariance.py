@@ -26,6 +26,6 @@ def test_structured_covariance_equals_its_dense_twin(seed, size, rank, correlate
         matrix, r, whitened = (
             dense[problem, kept, kept],
             residual[problem, :, kept],
-            covariance.whiten(residual)[problem],
+            covariance.whiten(residual.clone())[problem],
         )
         torch.testing.assert_close(whitened @ whitened.T, r @ torch.linalg.solve(matrix, r.T))
