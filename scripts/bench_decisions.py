@@ -63,7 +63,7 @@ def main() -> None:
     parser.add_argument("unseen", type=Path)
     parser.add_argument("--probes", type=Path)
     parser.add_argument("--model", type=Path, default=Path("outputs/bench-accuracy/dam/all/oacae"))
-    parser.add_argument("--refined", type=int, default=5, help="cases that get further runs, by OpenFOAM")
+    parser.add_argument("--refined", type=int, default=6, help="cases that get further runs, by OpenFOAM")
     parser.add_argument("--out", type=Path, default=Path("outputs/bench-decisions"))
     arguments = parser.parse_args()
     data, unseen = lda.read_snapshots(arguments.data), lda.read_snapshots(arguments.unseen)
