@@ -52,7 +52,7 @@ def analysis(members: Tensor, misfit: Tensor, inflation: float, generator: torch
     spread, mean = members - members.mean(1, True), misfit.mean(1, True)
     anomalies, ridge = misfit - mean, inflation * (count - 1)
     # Single precision halves the work, and serves while its rounding is lost in the ridge.
-    if torch.linalg.vector_norm(anomalies, dim=(1, 2)).max() ** 2 > 1e5 * ridge or count > size:
+    if count > size or torch.linalg.vector_norm(anomalies, dim=(1, 2)).max() ** 2 > 1e5 * ridge:
         anomalies, mean = anomalies.double(), mean.double()
     if count <= size:
         gram = (anomalies @ anomalies.mT).double()

@@ -58,9 +58,9 @@ class LinearOperator:
     def after(self, readout: Readout) -> Callable[[Tensor], Tensor]:
         counts, size = self._term_frame.bincount(), len(readout.mean)
         if readout.basis is None or counts.max() > size // 2:
-            sample, readout = self._sampler(size, readout.mean), deepcopy(readout)
+            sample = self._sampler(size, readout.mean)
             if readout.basis is not None:  # a product with few rows reads it a quarter faster by columns
-                readout.basis = readout.basis.T.contiguous().T
+                readout = deepcopy(readout, {id(readout.basis): readout.basis.T.contiguous().T})
             return lambda features: sample(readout(features))
 
         # Fold the operator into the basis, so that the fields are never computed.

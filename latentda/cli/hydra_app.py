@@ -9,7 +9,7 @@ from typing import Any
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import HydraException
+from hydra.errors import HydraException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
@@ -46,6 +46,8 @@ def explain(error: Exception, command: str) -> str:
         r"Could not find '(\w+)/(.+?)'\s+Available options in '\w+':\s+(.*?)\nConfig search", text, re.S
     ):
         return f"unknown {option[1]} '{option[2]}'. Choose from: {', '.join(option[3].split())}."
+    if isinstance(error, OverrideParseException) and re.match(r"[^=]*=[\[{'\"]", error.override):
+        return f"cannot read {error.override}. Write a mapping as '{{a:1,b:2.5}}' and a list as '[a,b]'."
     if comma := re.search(r"Ambiguous value for argument '(.+?=-?\d+),(\d+)'", text):
         return f"write a decimal point, as in {comma[1]}.{comma[2]}, or add --multirun to sweep both values."
     lines = (line.strip() for line in text.splitlines() if not re.match(r"\s*(\w+_type=|See https|$)", line))
@@ -78,14 +80,10 @@ def _run_job(name: str, command: Command, config: DictConfig) -> None:
 def _quoted(override: str) -> str:
     """Hydra's grammar rejects file names such as `run (1).csv` and `données.csv` unless they are quoted."""
     key, _, value = override.partition("=")
-    if re.fullmatch(r"[\w./,+-]*", value, re.ASCII):
+    if re.fullmatch(r"[\w./,+-]*|[\[{'\"].*", value, re.ASCII):
         return override
     try:
         OverridesParser.create().parse_overrides([override])
-    except HydraException as error:
-        if value.startswith(tuple("[{'\"")):
-            raise InputError(
-                f"cannot read {override}. Write a mapping as '{{a:1,b:2.5}}' and a list as '[a,b]'."
-            ) from error
+    except HydraException:
         return f"{key}='" + value.replace("'", r"\'") + "'"
     return override

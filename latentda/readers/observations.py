@@ -153,9 +153,11 @@ def _from_table(source: TableSource, positions: TableSource | None, field: str |
     named = {header: columns[header][1] for header in data} | dict(zip(table.axes(), "xyz", strict=False))
     named |= {uncertainties[header]: named[header] for header in data if header in uncertainties}
     units = _stated_units(named | ({time: "time"} if time else {}), table.source)
-    sites = np.c_[times, sensor_codes if sensor else 0 * times, 0 * times if located else places]
-    spare = [header for header in headers if not columns.get(header, ("",))[0]]
-    unexplained = {} if case else _possible_cases(table, spare, sites, used)
+    unexplained: dict[str, str] = {}
+    if not case:
+        sites = np.column_stack([times, *([sensor_codes] if sensor else []), *([] if located else [places])])
+        spare = [header for header in headers if not columns.get(header, ("",))[0]]
+        unexplained = _possible_cases(table, spare, sites, used)
     return Observations(
         fields,
         tuple(readings),
@@ -173,9 +175,10 @@ def _possible_cases(table: Table, headers: list[str], sites: np.ndarray, used: n
         return {}
     found = {}
     for index, header in enumerate(table.cells.columns):
+        if header not in headers:
+            continue
         codes, labels = pd.factorize(table.cells.iloc[used, index])
-        few = header in headers and 1 < len(labels) <= len(places) / 2
-        if few and not places.assign(label=codes).duplicated().any():
+        if 1 < len(labels) <= len(places) / 2 and not places.assign(label=codes).duplicated().any():
             found[split_unit(header)[0]] = (
                 f"{table.source} repeats its sensors and times for each value of '{header}'. Rename that "
                 "column to 'case' to calibrate each on its own, or remove it if all measure one experiment."

@@ -110,13 +110,12 @@ def _field(result: Calibration, case: int) -> Section:
         Panel(label(layout.fields[n], layout.units), values[n], None, *sensors_of(fit, n))
         for n in measured_first[:MOST_FIELDS]
     ]
+    view = View(layout.domain, layout.units)
     text = f"The surrogate at the estimate{moment(layout.times, frame, layout.units)}."
     if any(0 < len(panel.sensors) <= MOST_SENSORS for panel in shown):
         text += " Circles mark where each field was measured; very many readings are averaged into fewer."
-        text += " They are projected onto the slice." if len(layout.domain.axes) == 3 else ""
-    figure = field_figure(
-        View(layout.domain, layout.units), [[panel] for panel in shown], large=len(shown) <= 2
-    )
+        text += view.sensor_remark
+    figure = field_figure(view, [[panel] for panel in shown], large=len(shown) <= 2)
     return Section("The calibrated field", [text], figures={"calibrated field": png(figure)})
 
 

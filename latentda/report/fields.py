@@ -69,10 +69,11 @@ class View:
         self.axes = [int(n) for n in np.flatnonzero(extent)] or [0]
         self.indices, self.weights = np.arange(len(points))[:, None], np.ones((len(points), 1))
         self.triangles: np.ndarray | None = None
-        self.note = ""
+        self.note = self.sensor_remark = ""
         if len(self.axes) == 3:
             across = self.axes.pop(2 - int(extent[::-1].argmin()))
             self.note = f" (slice at {label(domain.axes[across], units)} = {self._slice(across):.3g})"
+            self.sensor_remark = " They are projected onto the slice."
         elif len(self.axes) == 1:
             self.indices = np.argsort(points[:, self.axes[0]])[:, None]
         elif not isinstance(domain, Grid):

@@ -33,6 +33,7 @@ def write_placement_report(
 ) -> dict[str, bytes]:
     """Write the page, and return its figures as PNGs."""
     layout, count = placement.model.layout, len(placement.positions)
+    view = View(layout.domain, layout.units)
     ranks = [str(n + 1) for n in range(count)]
     maps = [
         [Panel(shorten(name), values, Scale.of(values, np.zeros(1)), placement.positions, ranks)]
@@ -50,13 +51,9 @@ def write_placement_report(
             "Sensitivity to each parameter",
             [
                 "The ratio of signal to error of one sensor at each point. Numbers rank the sensors."
-                + (" They are projected onto the slice." if len(layout.domain.axes) == 3 else "")
+                + view.sensor_remark
             ],
-            figures={
-                "sensitivity": png(
-                    field_figure(View(layout.domain, layout.units), maps, large=len(maps) <= 4)
-                )
-            },
+            figures={"sensitivity": png(field_figure(view, maps, large=len(maps) <= 4))},
         ),
         Section("What produced this", listing=provenance),
     ]

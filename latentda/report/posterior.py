@@ -117,10 +117,13 @@ def estimates(result: Calibration, truth: np.ndarray | None = None, errors: bool
         axes.set_ylabel("estimate − truth" if errors else "estimate")
         axes.set_title(label(name, result.model.layout.units), size=9, loc="right")  # clear of a multiplier
         if spans_decades(result.model.space[name]):
-            for letter in "x" * (truth is not None) + "y" * (not errors):
-                axes.set(**{f"{letter}scale": "log"})
-                getattr(axes, f"{letter}axis").set_major_formatter("{x:g}")
-                axes.minorticks_off()
+            if truth is not None:
+                axes.set_xscale("log")
+                axes.xaxis.set_major_formatter("{x:g}")
+            if not errors:
+                axes.set_yscale("log")
+                axes.yaxis.set_major_formatter("{x:g}")
+            axes.minorticks_off()
         if truth is None:
             axes.locator_params("x", integer=True)
         else:
