@@ -12,7 +12,7 @@ import pandas as pd
 from kernel_ridge import kernel_ridge
 
 import latentda as lda
-from latentda.core.output import write_csv
+from latentda.core.writing import write_csv
 
 Task = tuple[list[str] | None, lda.ObservationDesign]
 PROBE_TIMES = [0.5 * step for step in range(1, 9)]

@@ -20,12 +20,12 @@ from bench_accuracy import dam_tasks, trained
 from threadpoolctl import threadpool_limits
 
 import latentda as lda
-from latentda.assimilation.analysis import solve
-from latentda.assimilation.calibrate import make_calibrator
-from latentda.assimilation.ensemble import inflation_factors
-from latentda.assimilation.groups import group_cases
-from latentda.assimilation.matching import match_columns
-from latentda.assimilation.problem import Problem
+from latentda.inference.analysis import solve
+from latentda.inference.methods.ensemble import inflation_factors
+from latentda.inference.problem import Problem
+from latentda.observing.groups import group_cases
+from latentda.observing.matching import match_columns
+from latentda.workflows.calibrate import make_calibrator
 
 PROBLEMS, ROUNDS = 40, 15
 

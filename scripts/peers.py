@@ -10,7 +10,7 @@ import torch
 from scipy.optimize import least_squares
 from torch import Tensor
 
-from latentda.assimilation.problem import Problem
+from latentda.inference.problem import Problem
 
 TOLERANCE = 1e-4
 """The relative fall in cost at which every minimiser stops: a tenth of the 0.1% that it must reach."""

@@ -1,11 +1,11 @@
 """`latentda calibrate`."""
 
 import latentda as lda
-from latentda.assimilation.settings import CalibrationSettings
 from latentda.cli.job import Job
 from latentda.cli.schemas import CalibrateConfig, settings_in
 from latentda.cli.tracking import tracked
-from latentda.core.output import write_csv
+from latentda.core.writing import write_csv
+from latentda.inference.settings import CalibrationSettings
 
 
 def run(config: CalibrateConfig, job: Job) -> None:

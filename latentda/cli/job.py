@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from latentda.core.errors import InputError
-from latentda.core.output import refuse_to_replace
+from latentda.core.writing import refuse_to_replace
 
 
 @dataclass(frozen=True)

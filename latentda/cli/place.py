@@ -3,8 +3,8 @@
 import latentda as lda
 from latentda.cli.job import Job
 from latentda.cli.schemas import PlaceConfig, settings_in
-from latentda.core.output import refuse_to_replace, write_csv
-from latentda.studies.settings import PlacementSettings
+from latentda.core.writing import refuse_to_replace, write_csv
+from latentda.workflows.settings import PlacementSettings
 
 
 def run(config: PlaceConfig, job: Job) -> None:

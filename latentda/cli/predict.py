@@ -6,7 +6,7 @@ import latentda as lda
 from latentda.cli.job import Job
 from latentda.cli.schemas import PredictConfig
 from latentda.core.errors import InputError
-from latentda.core.output import refuse_to_replace
+from latentda.core.writing import refuse_to_replace
 
 
 def run(config: PredictConfig, job: Job) -> None:
@@ -26,14 +26,14 @@ def run(config: PredictConfig, job: Job) -> None:
         raise InputError("predict needs model=. See `latentda predict --help`.")
     model = lda.load(model_path)
     if posterior is None:
-        from latentda.assimilation.known import read_parameters
+        from latentda.observing.known import read_parameters
 
         table = None if isinstance(config.parameters, Mapping) else read_parameters(config.parameters, model)
         values, cases = (config.parameters, None) if table is None else (table.values, table.cases)
         fields = model.predict(values, config.times, cases=cases, extrapolate=config.extrapolate)
         shown, lower, upper = fields, None, None
     else:
-        from latentda.surrogates.folder import digest_of
+        from latentda.emulation.folder import digest_of
 
         if config.model is None and digest_of(model_path) != posterior.model_digest:
             raise InputError(

@@ -6,12 +6,12 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING
 
-from latentda.assimilation.settings import METHODS, CalibrationSettings, Method
+from latentda.inference.settings import METHODS, CalibrationSettings, Method
+from latentda.paper.settings import STUDIES, PaperStudy
 from latentda.readers.settings import DataSettings
 from latentda.simulation.settings import FLOWS, CampaignSettings, Flow
-from latentda.studies.paper.settings import STUDIES, PaperStudy
-from latentda.studies.settings import ObservationDesign, PlacementSettings
 from latentda.training.settings import RECIPES, Recipe, TrainingSettings
+from latentda.workflows.settings import ObservationDesign, PlacementSettings
 
 
 @dataclass

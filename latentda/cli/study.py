@@ -11,10 +11,10 @@ from latentda.cli.job import Job
 from latentda.cli.schemas import StudyConfig, settings_in
 from latentda.cli.tracking import Tracker, tracked
 from latentda.core.errors import InputError
-from latentda.core.output import write_csv
+from latentda.core.writing import write_csv
+from latentda.paper.study import Results, run_study
+from latentda.paper.sweep import MEASURES, gather_scores, score_setting
 from latentda.report.paper import over_seeds, write_study_report, write_sweep_report
-from latentda.studies.paper.study import Results, run_study
-from latentda.studies.paper.sweep import MEASURES, gather_scores, score_setting
 from latentda.training.settings import TrainingSettings
 
 

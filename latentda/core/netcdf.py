@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from latentda.core.domain import Grid
-from latentda.core.output import atomic
 from latentda.core.snapshots import Snapshots
+from latentda.core.writing import atomic
 
 
 def write_snapshots(

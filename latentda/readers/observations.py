@@ -14,11 +14,11 @@ import pandas as pd
 
 from latentda.core.errors import InputError
 from latentda.core.observations import NoiseCorrelation, NoiseStd, Observations, Readings, check_noise_std
-from latentda.readers.columns import Table
-from latentda.readers.logger import locate_sensors, logger_columns
 from latentda.readers.names import DATASET_SUFFIXES, key, natural_order, split_unit
-from latentda.readers.parameters import positions_in
-from latentda.readers.tables import TableSource, read_table
+from latentda.readers.tables.columns import Table
+from latentda.readers.tables.logger import locate_sensors, logger_columns
+from latentda.readers.tables.parameters import positions_in
+from latentda.readers.tables.parsing import TableSource, read_table
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -201,8 +201,8 @@ def _stated_units(quantities: dict[str, str], source: str) -> dict[str, str]:
 def _from_fields(
     source: str | os.PathLike[str] | xr.Dataset, dimensions: dict[str, str] | None
 ) -> Observations:
-    from latentda.readers.layout import Layout  # these import xarray, which a table does not need
-    from latentda.readers.netcdf import open_dataset
+    from latentda.readers.fields.layout import Layout  # these import xarray, which a table does not need
+    from latentda.readers.fields.netcdf import open_dataset
     from latentda.readers.settings import DataSettings
 
     settings = DataSettings(dimensions=dimensions)

@@ -11,9 +11,9 @@ import numpy as np
 
 from latentda.core.errors import InputError
 from latentda.core.snapshots import Snapshots
+from latentda.readers.fields.points import same_points
 from latentda.readers.names import case_label
-from latentda.readers.parameters import ParameterTable
-from latentda.readers.points import same_points
+from latentda.readers.tables.parameters import ParameterTable
 
 MAX_RUN_VALUES = 2**30
 

@@ -11,16 +11,16 @@ import xarray as xr
 
 from latentda.core.errors import InputError, require_known
 from latentda.core.snapshots import Snapshots
-from latentda.readers import cfdbench, datasets, openfoam, vtk
-from latentda.readers.arrays import label_arrays
+from latentda.readers.fields import cfdbench, datasets, openfoam, vtk
+from latentda.readers.fields.arrays import label_arrays
+from latentda.readers.fields.layout import Layout
+from latentda.readers.fields.netcdf import is_zarr
 from latentda.readers.files import require_path
-from latentda.readers.layout import Layout
 from latentda.readers.names import DATASET_SUFFIXES, natural_order
-from latentda.readers.netcdf import is_zarr
-from latentda.readers.parameters import read_parameter_table
 from latentda.readers.runs import with_parameters
 from latentda.readers.screening import screen
 from latentda.readers.settings import DataSettings
+from latentda.readers.tables.parameters import read_parameter_table
 
 SnapshotSource = str | os.PathLike[str] | xr.Dataset | Mapping[str, Any]
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from latentda.core.output import atomic
 from latentda.core.snapshots import Snapshots
+from latentda.core.writing import atomic
 from latentda.report.fields import MOST_FIELDS, Panel, Scale, View, field_figure, moment
 from latentda.report.figures import label, render, styled
 

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import torch
 
-from latentda.assimilation.result import CASES_SHOWN, Calibration, Fit
 from latentda.report.fields import MOST_FIELDS, MOST_SENSORS, Panel, View, field_figure, moment
 from latentda.report.figures import BLUE, label, listed, panels, plot_decades, png, styled
 from latentda.report.page import Section, write_page
 from latentda.report.posterior import corner, estimates, most_correlated, prior_and_posterior
 from latentda.report.residuals import residual_section, sensors_of
 from latentda.surrogates.surrogate import unit_times
+from latentda.workflows.result import CASES_SHOWN, Calibration, Fit
 
 MOST_ROWS = 40
 

@@ -11,7 +11,7 @@ from latentda.report.fields import View, comparison, moment
 from latentda.report.figures import BLUE, GREY, WIDTH, add_axes, key, listed, png, shorten, styled
 from latentda.report.page import Section, write_page
 from latentda.report.posterior import estimates
-from latentda.studies.twin import Evaluation
+from latentda.workflows.evaluate import Evaluation
 
 
 class Frames(NamedTuple):

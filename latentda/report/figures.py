@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from latentda.core.output import atomic
+from latentda.core.writing import atomic
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 BLUE, RED, GREEN, ORANGE, PINK, SKY = "#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9"

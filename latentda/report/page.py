@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 import pandas as pd
 
-from latentda.core.output import atomic
+from latentda.core.writing import atomic
 
 
 @dataclass(frozen=True, eq=False)

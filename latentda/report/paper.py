@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from latentda.paper.study import Results
 from latentda.report import paper_figures as draw
 from latentda.report.figures import png, styled
 from latentda.report.page import Section, write_page
-from latentda.studies.paper.study import Results
 
 
 def over_seeds(table: pd.DataFrame, *keys: str) -> pd.DataFrame:

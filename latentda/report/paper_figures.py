@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from latentda.core.snapshots import Snapshots
+from latentda.paper.settings import FRAMEWORKS
+from latentda.paper.summaries import per_estimate
 from latentda.report.fields import Panel, Scale, View, field_figure
 from latentda.report.figures import BLUE, GREEN, GREY, INK, ORANGE, PINK, RED, SKY, WIDTH, label
-from latentda.studies.paper.settings import FRAMEWORKS
-from latentda.studies.paper.summaries import per_estimate
 
 COLOURS = dict(zip(map(str, FRAMEWORKS.values()), (RED, PINK, SKY, GREEN, ORANGE, BLUE), strict=True))
 MARKERS = dict(zip(COLOURS, "xP*+^s", strict=True))

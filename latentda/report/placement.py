@@ -24,7 +24,7 @@ from latentda.report.figures import (
     styled,
 )
 from latentda.report.page import Section, write_page
-from latentda.studies.placement import Placement
+from latentda.workflows.place import Placement
 
 
 @styled

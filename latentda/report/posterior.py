@@ -7,9 +7,9 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from latentda.assimilation.result import Calibration
 from latentda.core.parameters import Parameter
 from latentda.report.figures import BLUE, GREY, INK, RED, SKY, WIDTH, add_axes, key, label, panels
+from latentda.workflows.result import Calibration
 
 MOST_IN_CORNER = 5
 MOST_DOTS = 1000

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from latentda.assimilation.result import Fit
-from latentda.assimilation.sites import Sites, unique_rows
 from latentda.core.layout import FieldLayout
+from latentda.observing.sites import Sites, unique_rows
 from latentda.report.fields import MOST_FIELDS
 from latentda.report.figures import BLUE, GREY, INK, WIDTH, add_axes, key, label, panels, png, shorten
 from latentda.report.page import Section
+from latentda.workflows.result import Fit
 
 MOST_SIDE_BY_SIDE = 40
 MOST_DOTS = 4000

@@ -8,13 +8,13 @@ import pandas as pd
 import torch
 
 from latentda.core.parameters import from_unit
+from latentda.emulation.held_out import HeldOut
+from latentda.emulation.model import Model
 from latentda.report.fields import View, comparison, moment
 from latentda.report.figures import BLUE, GREY, RED, key, label, listed, panels, plot_decades, png, styled
 from latentda.report.page import Section, write_page
 from latentda.report.posterior import spans_decades
-from latentda.surrogates.held_out import HeldOut
 from latentda.surrogates.latent import LatentSurrogate
-from latentda.surrogates.model import Model
 
 RUNS_COMPARED = 25
 MOST_LEFT_OUT = 20

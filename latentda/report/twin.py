@@ -7,7 +7,7 @@ from latentda.report.fields import Panel, Scale, View, field_figure
 from latentda.report.figures import LEFT, RED, WIDTH, add_axes, label, styled, write_png
 from latentda.report.posterior import marginal
 from latentda.report.residuals import sensors_of
-from latentda.studies.twin import Evaluation
+from latentda.workflows.evaluate import Evaluation
 
 MOST_CONTROLS = 4
 ROOM_BELOW = 2.55

@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 import numpy as np
 
 from latentda.core.domain import Domain, Grid
-from latentda.core.output import atomic
 from latentda.core.snapshots import Snapshots
+from latentda.core.writing import atomic
 from latentda.readers.files import import_extra
 
 # A grid cell's corners in VTK's order, as steps along (x, y, z). Lines and quadrilaterals use the first ones.

@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 from tqdm.auto import tqdm
 
 from latentda.core.errors import InputError, require_known
-from latentda.core.output import refuse_to_replace
 from latentda.core.snapshots import Snapshots
+from latentda.core.writing import refuse_to_replace
 from latentda.simulation.design import Design, check_ranges, given_design, sobol_design
 from latentda.simulation.packing import check_extension, new_labels, pack, require_same_layout
 from latentda.simulation.settings import (
@@ -109,19 +109,19 @@ def simulate(
 def _simulator(flow: Flow, design: Design, device: str, workers: int) -> Simulator:
     """Each is imported only when chosen, because each needs other slow libraries."""
     if isinstance(flow, CavityFlow):
-        from latentda.simulation.cavity import Cavity
+        from latentda.simulation.flows.cavity import Cavity
 
         return Cavity(flow, design, device)
     if isinstance(flow, DamFlow):
-        from latentda.simulation.dam import Dam
+        from latentda.simulation.flows.dam import Dam
 
         return Dam(flow, design)
     if isinstance(flow, OpenFoamFlow):
-        from latentda.simulation.template import Template
+        from latentda.simulation.flows.template import Template
 
         return Template(flow)
     if isinstance(flow, PythonFlow):
-        from latentda.simulation.function import Function
+        from latentda.simulation.flows.function import Function
 
         return Function(flow, workers)
     raise InputError(f"flow must be a name or the settings of one of: {', '.join(FLOWS)}.")

@@ -10,7 +10,7 @@ import xarray as xr
 from latentda.core.errors import InputError
 from latentda.core.netcdf import write_snapshots
 from latentda.core.snapshots import Snapshots
-from latentda.readers.netcdf import open_dataset
+from latentda.readers.fields.netcdf import open_dataset
 from latentda.readers.runs import same_points
 from latentda.readers.settings import DataSettings
 from latentda.simulation.settings import Range

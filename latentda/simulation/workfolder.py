@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from latentda.core.domain import Grid, Mesh
 from latentda.core.errors import InputError
-from latentda.core.output import atomic
+from latentda.core.writing import atomic
 from latentda.simulation.simulator import Run
 
 

@@ -1,1 +1,1 @@
-"""Fitted surrogates in plain torch, and the model folder that stores them."""
+"""Predictors in plain torch, from parameters and time to outputs."""

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentda.surrogates.runs import RunStore
+from latentda.emulation.store import RunStore
 from latentda.surrogates.surrogate import Readout
 
 VALUES_IN_MEMORY = 2**27

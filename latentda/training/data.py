@@ -10,7 +10,7 @@ from lightning import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, Sampler
 
-from latentda.surrogates.runs import RunStore
+from latentda.emulation.store import RunStore
 from latentda.surrogates.surrogate import Readout, network_inputs, unit_times
 
 FEATURES_IN_MEMORY = 2**27

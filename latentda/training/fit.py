@@ -16,9 +16,9 @@ from latentda.core.errors import InputError, require_known
 from latentda.core.layout import FieldLayout
 from latentda.core.parameters import NOTHING_VARIES, ParameterSpace
 from latentda.core.snapshots import Snapshots
-from latentda.surrogates.held_out import FEWEST_RUNS, HeldOut, gather_held_out
-from latentda.surrogates.model import Model
-from latentda.surrogates.runs import RunStore, common_times, store_runs
+from latentda.emulation.held_out import FEWEST_RUNS, HeldOut, gather_held_out
+from latentda.emulation.model import Model
+from latentda.emulation.store import RunStore, common_times, store_runs
 from latentda.surrogates.surrogate import Surrogate
 from latentda.training.metrics import held_out_errors
 from latentda.training.network import train_network

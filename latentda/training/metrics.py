@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torchmetrics import MeanMetric
 
-from latentda.surrogates.model import Model
+from latentda.emulation.model import Model
 
 
 class RelativeL2(MeanMetric):

@@ -7,9 +7,9 @@ from torch import Tensor
 from latentda.core.domain import Grid
 from latentda.core.errors import InputError
 from latentda.core.layout import FieldLayout
+from latentda.emulation.store import RunStore
 from latentda.surrogates.dense import perceptron
 from latentda.surrogates.latent import LatentSurrogate
-from latentda.surrogates.runs import RunStore
 from latentda.training.basis import learn_readout
 from latentda.training.data import FrameData, Frames
 from latentda.training.modules import CAEModule, OACAEModule, RefinementModule, RegressorModule, Stage

@@ -16,8 +16,8 @@ from linear_operator.operators import (
 from torch import Tensor
 
 from latentda.core.errors import InputError
+from latentda.emulation.store import RunStore
 from latentda.surrogates.pod_gpr import PodGprSurrogate
-from latentda.surrogates.runs import RunStore
 from latentda.surrogates.surrogate import unit_times
 from latentda.training.basis import learn_readout
 from latentda.training.settings import PodGpr

@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
-from latentda.assimilation.calibrate import make_calibrator
-from latentda.assimilation.groups import group_cases
-from latentda.assimilation.matching import match_columns
 from latentda.core.observations import Observations, Readings
-from latentda.surrogates.model import Model
+from latentda.emulation.model import Model
+from latentda.observing.groups import group_cases
+from latentda.observing.matching import match_columns
 from latentda.training.settings import TrainingSettings
+from latentda.workflows.calibrate import make_calibrator
 
 SENSOR_COUNTS = (4, 12, 36)
 NOISE_SHARE = 0.02

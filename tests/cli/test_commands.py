@@ -11,8 +11,8 @@ import pytest
 import xarray as xr
 
 import latentda as lda
-from latentda.assimilation.settings import METHODS
 from latentda.cli.main import COMMANDS
+from latentda.inference.settings import METHODS
 from latentda.simulation.settings import FLOWS
 from latentda.training.settings import RECIPES
 

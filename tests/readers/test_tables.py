@@ -8,7 +8,7 @@ import pytest
 
 from latentda.core.errors import InputError
 from latentda.readers.observations import read_observations
-from latentda.readers.parameters import read_parameter_table, read_positions
+from latentda.readers.tables.parameters import read_parameter_table, read_positions
 
 CLEAN = "case,time,x,y,u,v\n7,0.5,0.1,0.2,1.5,\n7,1,0.1,0.2,2.5,-0.25\n10,0.5,0.3,0.25,1234.5,0.125\n"
 HEADER, *ROWS = CLEAN.splitlines()
@@ -105,7 +105,7 @@ def test_a_bad_table_gets_the_file_the_place_and_the_cause(text, message, save):
 
 
 def test_a_table_past_the_size_limit_is_refused(save, monkeypatch):
-    monkeypatch.setattr("latentda.readers.tables.MAX_BYTES", 10)
+    monkeypatch.setattr("latentda.readers.tables.parsing.MAX_BYTES", 10)
     with pytest.raises(InputError, match="the limit"):
         read_observations(save(CLEAN))
 

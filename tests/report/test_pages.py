@@ -9,7 +9,7 @@ from matplotlib.colors import to_rgb
 from scipy.stats import binomtest
 
 import latentda as lda
-from latentda.assimilation.verdicts import Verdict
+from latentda.checks.verdicts import Verdict
 from latentda.report.calibration import write_calibration_report
 from latentda.report.evaluation import calibrated_frames, wilson_interval, write_evaluation_report
 from latentda.report.figures import BLUE, RED
@@ -17,7 +17,7 @@ from latentda.report.page import Section, write_page
 from latentda.report.placement import write_placement_report
 from latentda.report.training import write_training_report
 from latentda.report.twin import write_twin_picture
-from latentda.studies.placement import place
+from latentda.workflows.place import place
 
 MARKUP = r"<b>$\nope$ & é"
 PROVENANCE = {"model": "a folder", "config": "level: 0.9\nseed: 0"}

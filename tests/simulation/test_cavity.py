@@ -7,7 +7,7 @@ from scipy.interpolate import CubicSpline
 
 from latentda.core.errors import InputError
 from latentda.simulation.campaign import simulate
-from latentda.simulation.cavity import solve_cavity
+from latentda.simulation.flows.cavity import solve_cavity
 from latentda.simulation.settings import CavityFlow
 
 

@@ -4,7 +4,7 @@ import xarray as xr
 
 from latentda.core.errors import InputError
 from latentda.simulation.campaign import simulate
-from latentda.simulation.dam import X, Y, sample_on_grid
+from latentda.simulation.flows.dam import X, Y, sample_on_grid
 from latentda.simulation.settings import DamFlow
 
 

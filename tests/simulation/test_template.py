@@ -8,8 +8,8 @@ import xarray as xr
 
 from latentda.core.errors import InputError
 from latentda.simulation.campaign import simulate
+from latentda.simulation.flows.template import Template
 from latentda.simulation.settings import OpenFoamFlow
-from latentda.simulation.template import Template
 
 foamlib = pytest.importorskip("foamlib")
 

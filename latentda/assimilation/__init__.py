@@ -1,1 +1,0 @@
-"""Calibration: the problem, the methods that solve it, and its intervals and verdicts."""

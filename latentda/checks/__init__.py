@@ -1,0 +1,1 @@
+"""Whether a solution can be trusted: rehearsal, thresholds, verdicts and intervals."""

@@ -1,0 +1,52 @@
+"""Samples of the Gaussian approximation to a posterior, cut to the bounds."""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from latentda.core.parameters import sobol_points
+from latentda.inference.problem import Problem
+
+SAMPLES = 512
+
+
+def covariance_from(curvature: Tensor) -> Tensor:
+    """The inverse, scaled to a unit diagonal first because controls can be known to very different digits."""
+    scale = curvature.diagonal(dim1=1, dim2=2).rsqrt()
+    outer = scale[:, :, None] * scale[:, None]
+    root = torch.linalg.cholesky_ex(curvature * outer + 1e-13 * torch.eye(scale.shape[1]).to(scale)).L
+    return torch.cholesky_inverse(root) * outer
+
+
+def laplace_samples(problem: Problem, estimate: Tensor, gradient: Tensor, curvature: Tensor) -> Tensor:
+    """(problem, sample, control). Each control is drawn within its bounds given those before it.
+
+    That is the GHK sampler; resampling by the probability of staying inside makes it exact.
+    """
+    covariance = covariance_from(curvature)
+    # On a bound the Gaussian's centre lies outside. It is kept near enough for its tail to be computable.
+    shift = -(covariance @ gradient[..., None])[..., 0]
+    excess = (shift.abs() / covariance.diagonal(dim1=1, dim2=2).sqrt()).amax(1, True)
+    centre, root = estimate + shift / excess.clamp_min(1), torch.linalg.cholesky_ex(covariance).L
+
+    uniform = _sobol(estimate.shape[1]).to(estimate)
+    samples, log_weight = centre[:, None].repeat(1, SAMPLES, 1), torch.zeros_like(centre[:, :1])
+    for index, bounds in enumerate(zip(problem.background.low, problem.background.high, strict=True)):
+        low, high = (
+            torch.special.ndtr((b - samples[..., index]) / root[:, index, index, None]) for b in bounds
+        )
+        normal = torch.special.ndtri(low.lerp(high, uniform[:, index]).clamp(1e-15, 1 - 1e-15))
+        samples += normal[..., None] * root[:, None, :, index]
+        log_weight = log_weight + (high - low).clamp_min(1e-300).log()
+    positions = ((torch.arange(SAMPLES).to(estimate) + 0.5) / SAMPLES).repeat(len(samples), 1)
+    picked = torch.searchsorted(log_weight.softmax(1).cumsum(1), positions).clamp_max(SAMPLES - 1)
+    return problem.background.clip(samples.take_along_dim(picked[..., None], 1))
+
+
+@cache
+def _sobol(dimensions: int) -> Tensor:
+    """Evenly spread points whose normal scores have exactly unit covariance, so that few samples suffice."""
+    normal = torch.special.ndtri(sobol_points(SAMPLES, dimensions))
+    root = torch.linalg.cholesky(torch.atleast_2d(normal.T.cov()))
+    return torch.special.ndtr((normal - normal.mean(0)) @ torch.linalg.inv(root).T)

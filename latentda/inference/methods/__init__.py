@@ -1,0 +1,1 @@
+"""The methods of assimilation, a module each."""

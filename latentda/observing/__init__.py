@@ -1,0 +1,1 @@
+"""From users' readings to batched operators on a model."""

@@ -1,0 +1,204 @@
+"""Sorting cases into groups that share their sites, each of which is solved as one batch."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from latentda.core.errors import InputError
+from latentda.core.layout import FieldLayout
+from latentda.core.observations import DerivedObservations, NoiseCorrelation, Observations, Readings
+from latentda.emulation.held_out import HeldOut
+from latentda.observing.matching import Columns, checked_places
+from latentda.observing.operators import FunctionOperator, Operator
+from latentda.observing.sites import MOST_VALUES, Sites, fluid_stencil, unique_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    cases: list[int]
+    sites: Sites
+    operator: Callable[[int], Operator]
+    """Given the order of its interpolation in time."""
+    key: object
+    """Equal for groups whose operators are."""
+    observed: np.ndarray  # (case, value), zero in gaps
+    noise: np.ndarray  # (case, value): the variance given, infinite in gaps
+    unknown: np.ndarray  # (case, value): how much of its field's unknown noise variance each value has
+    correlation: np.ndarray | None = None  # (value, value)
+
+
+def group_cases(
+    observations: Observations, columns: Columns, layout: FieldLayout, held_out: HeldOut | None
+) -> list[Group]:
+    """Given the `held_out` runs that will correct the model, very many values are thinned by averaging."""
+    readings = observations.readings
+    same: dict[tuple[int, int] | bytes, list[int]] = defaultdict(list)
+    digests: dict[tuple[int, int], bytes] = {}
+    for case, one in enumerate(readings):
+        identity = id(one.times), id(one.positions)  # large layouts are shared, and need not be read again
+        if identity not in digests:
+            digests[identity] = one.positions.tobytes() + (b"" if one.times is None else one.times.tobytes())
+        same[digests[identity]].append(case)
+
+    layouts = []
+    for cases in same.values():
+        used = np.logical_or.reduce(
+            [np.isfinite(readings[case].values[:, columns.source]).any(-1) for case in cases]
+        )
+        layouts.append(
+            (cases, _numbered(checked_places(readings[cases[0]], layout, used, observations.source)))
+        )
+    # Cases that miss a few of one another's rows are still one batch, with gaps.
+    distinct = (
+        len(unique_rows(np.concatenate([places for _, places in layouts]))[0]) if len(layouts) > 1 else 0
+    )
+    together = distinct <= min(2 * np.mean([len(p) for _, p in layouts]), MOST_VALUES / len(columns.source))
+    merged = [layouts] if together else [[each] for each in layouts]
+    return [group for each in merged for group in _groups(each, observations, columns, layout, held_out)]
+
+
+def derived_group(observations: DerivedObservations, layout: FieldLayout) -> Group:
+    """Values of the user's own operator have no place, and each counts as a sensor of its own."""
+    values = observations.table()
+    times = np.zeros(1) if layout.times is None else layout.times
+    if observations.times is not None:
+        layout.check_times(times := np.atleast_1d(np.asarray(observations.times, float)), "times")
+    size, gaps = values.shape[1], np.isnan(values)
+    given = np.nan if observations.noise_std is None else np.reshape(observations.noise_std, -1)
+    noise = np.broadcast_to(given, values.shape).astype(float) ** 2
+    sites = Sites(np.zeros(size), np.zeros((size, 0)), np.zeros(size, int), np.arange(size))
+    operator = partial(FunctionOperator, observations.operator, layout, times, size)
+    variances = np.where(gaps, np.inf, np.nan_to_num(noise)), (np.isnan(noise) & ~gaps).astype(float)
+    # The function may read state that has changed since the last call, so nothing about it is cached.
+    return Group(list(range(len(values))), sites, operator, object(), np.nan_to_num(values), *variances)
+
+
+def _numbered(places: np.ndarray) -> np.ndarray:
+    """With a first column that tells repeated readings of one place and time apart, and x last."""
+    inverse = unique_rows(places)[1]
+    counts, repeat = np.bincount(inverse), np.empty(len(places))
+    repeat[np.argsort(inverse, kind="stable")] = np.arange(len(places)) - np.repeat(
+        counts.cumsum() - counts, counts
+    )
+    return np.c_[places[:, 0], repeat, places[:, :0:-1]]
+
+
+def _groups(
+    layouts: list[tuple[list[int], np.ndarray]],
+    observations: Observations,
+    columns: Columns,
+    layout: FieldLayout,
+    held_out: HeldOut | None,
+) -> Iterator[Group]:
+    places = np.concatenate([each for _, each in layouts])
+    first, inverse = unique_rows(places)
+    parts = np.split(inverse, np.cumsum([len(each) for _, each in layouts])[:-1])
+    rows = {case: part for (cases, _), part in zip(layouts, parts, strict=True) for case in cases}
+    sites, order = _sites(places[first], rows, observations.readings, columns)
+    fluid = np.count_nonzero(fluid_stencil(layout, sites.positions, sites.fields)[1], -1) > 0
+
+    def spread_out(case: int, table: np.ndarray | None) -> np.ndarray:
+        values = np.full((len(first), len(columns.source)), np.nan)
+        if table is not None:
+            values[rows[case]] = table[:, columns.source]
+        return values.ravel()[order]
+
+    # Averages differ with the gaps in them, so cases with other gaps are then other groups. So are cases
+    # whose times other runs reach, or one late reading would leave all cases with few runs to learn from.
+    thinned = held_out is not None and len(sites) > MOST_VALUES
+    alike: dict[tuple[bytes, bytes], list[tuple[int, np.ndarray]]] = defaultdict(list)
+    for case in rows:
+        seen = np.isfinite(spread_out(case, observations.readings[case].values))
+        _require_usable(seen, fluid, sites, observations.readings[case], observations.source, layout)
+        kind = np.packbits(seen).tobytes() if thinned else b"", _reaching(held_out, layout, sites.times[seen])
+        alike[kind].append((case, np.packbits(seen & fluid)))
+
+    default_noise = np.tile(columns.noise_std, len(first))[order]
+    for members in alike.values():
+        kept = np.flatnonzero(np.unpackbits(np.bitwise_or.reduce([seen for _, seen in members])))
+        chosen = sites[kept]
+        correlation = _correlation(chosen, observations.correlation, observations.source)
+        bins = chosen.bins() if thinned else np.arange(len(kept))
+        counts, tables = np.bincount(bins), []
+        for case, _ in members:
+            one = observations.readings[case]
+            values, noise = spread_out(case, one.values)[kept], default_noise[kept]
+            if one.noise_std is not None:
+                own = spread_out(case, one.noise_std)[kept]
+                noise = np.where(np.isnan(own), noise, own)
+            gaps = ~np.isfinite(values)
+            variance = np.where(gaps, np.inf, np.where(np.isnan(noise), 0, noise**2))
+            sums = (
+                np.bincount(bins, each)
+                for each in (np.where(gaps, 0, values), variance, np.isnan(noise) & ~gaps)
+            )
+            tables.append([total / counts**power for total, power in zip(sums, (1, 2, 2), strict=True)])
+        observed, variances, unknown = np.stack(tables, 1)
+        operator, key = partial(chosen.operator, layout, bins), (chosen.digest(), thinned)
+        cases = [case for case, _ in members]
+        yield Group(cases, chosen.averaged(bins), operator, key, observed, variances, unknown, correlation)
+
+
+def _reaching(held_out: HeldOut | None, layout: FieldLayout, times: np.ndarray) -> bytes:
+    """Which runs reach the ascending `times`, where runs differ in that."""
+    if held_out is None or not held_out.ragged:
+        return b""
+    frames, weights = layout.frame_weights(times[[0, -1]])
+    return held_out.covering(frames[weights != 0]).numpy().tobytes()
+
+
+def _sites(
+    places: np.ndarray, rows: dict[int, np.ndarray], readings: tuple[Readings, ...], columns: Columns
+) -> tuple[Sites, np.ndarray]:
+    """Every field at every place, and where each of those values is in a flattened (place, column) table."""
+    positions, names = places[:, :1:-1], None
+    if readings[next(iter(rows))].sensors is None:
+        sensors = unique_rows(places[:, 1:])[1]
+    else:
+        labels = np.full(len(places), "", object)
+        for case, part in rows.items():
+            labels[part] = readings[case].sensors
+        names, sensors = np.unique(labels.astype(str), return_inverse=True)
+    place, column = np.divmod(np.arange(len(places) * len(columns.source)), len(columns.source))
+    order = np.lexsort([place, columns.field[column], places[place, 0]])
+    place, column = place[order], column[order]
+    return Sites(places[place, 0], positions[place], columns.field[column], sensors[place], names), order
+
+
+def _require_usable(
+    seen: np.ndarray, fluid: np.ndarray, sites: Sites, readings: Readings, source: str, layout: FieldLayout
+) -> None:
+    # An image of the whole field may well cover solid cells, but a sensor in one is a mistake.
+    if readings.lines is not None and (solid := seen & ~fluid).any():
+        raise InputError(
+            f"{source}: {sites.describe(int(solid.argmax()), layout)} is in a solid cell, where the "
+            "runs have no "
+            "value. Check its position, or leave it out."
+        )
+    if not (seen & fluid).any():
+        raise InputError(
+            f"{source}: case {readings.case} has no usable value of {', '.join(layout.fields)}. "
+            "Add a measurement, or remove the case."
+        )
+
+
+def _correlation(sites: Sites, correlation: NoiseCorrelation, source: str) -> np.ndarray | None:
+    if not (correlation.length or correlation.duration):
+        return None
+    if len(sites) > MOST_VALUES:
+        raise InputError(
+            f"{source} has {len(sites):,} values per case, but correlated noise is limited to "
+            f"{MOST_VALUES:,}. "
+            "Thin the readings to about one per correlation length and duration."
+        )
+    matrix = (sites.fields[:, None] == sites.fields).astype(float)
+    for points, reach in (
+        (sites.positions, correlation.length),
+        (sites.times[:, None], correlation.duration),
+    ):
+        distance = np.linalg.norm(points[:, None] - points, axis=-1)
+        matrix *= np.exp(-distance / reach) if reach else distance == 0
+    return matrix * (1 - 1e-6) + 1e-6 * np.eye(len(sites))  # repeated readings must not make it singular

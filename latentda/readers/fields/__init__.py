@@ -1,0 +1,1 @@
+"""Fields on grids and meshes, a module per format."""

@@ -1,0 +1,1 @@
+"""The simulators that a campaign can run, a module each."""

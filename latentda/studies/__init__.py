@@ -1,1 +1,0 @@
-"""Twin experiments, sensor placement and the paper's experiments."""

@@ -1,0 +1,1 @@
+"""What users come to do: calibrate, forecast, evaluate and place sensors."""

@@ -1,0 +1,172 @@
+"""The result of a calibration, in the user's names and units."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from latentda.checks.verdicts import Verdict
+from latentda.emulation.model import Model
+from latentda.observing.sites import Sites
+from latentda.workflows.posterior import Posterior
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+CASES_SHOWN = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """One case's values, after any averaging, beside the calibrated model's."""
+
+    sites: Sites
+    observed: np.ndarray  # (value,), NaN in gaps
+    predicted: np.ndarray
+    error_std: np.ndarray  # of noise and surrogate error together
+    costs: np.ndarray  # (iteration,)
+    noise_std: dict[str, float]
+    """For the fields whose noise was estimated."""
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    model: Model
+    cases: tuple[str, ...]
+    controls: tuple[str, ...]
+    estimate: np.ndarray  # (case, control)
+    lower: np.ndarray
+    upper: np.ndarray
+    samples: np.ndarray  # (case, sample, control)
+    prior_samples: np.ndarray  # (sample, control)
+    known: Mapping[str, np.ndarray]  # (case,) each
+    verdicts: tuple[tuple[Verdict, ...], ...]
+    """For each case, all that is wrong with it."""
+    fits: tuple[Fit, ...]
+    level: float
+    method: str
+    notes: tuple[str, ...]
+    """What holds for all cases, such as how the intervals were checked."""
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """(case, control, control)."""
+        centred = self.samples - self.samples.mean(1, keepdims=True)
+        return centred.transpose(0, 2, 1) @ centred / (centred.shape[1] - 1)
+
+    @property
+    def status(self) -> np.ndarray:
+        """(case, control): `ok`, or what is wrong."""
+        return np.array(
+            [
+                [
+                    "; ".join(v.status for v in verdicts if name in (v.controls or self.controls)) or "ok"
+                    for name in self.controls
+                ]
+                for verdicts in self.verdicts
+            ],
+            object,
+        )
+
+    def parameters(self) -> dict[str, np.ndarray]:
+        """Every parameter of the model, estimated or known, by case: what `Model.predict` takes."""
+        return {**dict(zip(self.controls, self.estimate.T, strict=True)), **self.known}
+
+    def posterior(self) -> Posterior:
+        values = self.parameters()
+        estimate = np.stack(list(values.values()), -1)
+        samples = estimate[:, None].repeat(self.samples.shape[1], 1)
+        samples[..., : len(self.controls)] = self.samples
+        status = tuple("; ".join(v.status for v in verdicts) or "ok" for verdicts in self.verdicts)
+        return Posterior(self.cases, tuple(values), estimate, samples, self.level, status)
+
+    def to_pandas(self) -> pd.DataFrame:
+        """A row per case and control."""
+        index = {
+            "case": np.repeat(self.cases, len(self.controls)),
+            "parameter": np.tile(self.controls, len(self.cases)),
+        }
+        return pd.DataFrame(
+            index | {name: getattr(self, name).ravel() for name in ("estimate", "lower", "upper", "status")}
+        )
+
+    def to_xarray(self) -> xr.Dataset:
+        import xarray as xr
+
+        variables = {
+            name: (("case", "parameter"), getattr(self, name))
+            for name in ("estimate", "lower", "upper", "status")
+        }
+        return xr.Dataset(
+            variables
+            | {"samples": (("case", "sample", "parameter"), self.samples)}
+            | {"covariance": (("case", "parameter", "other"), self.covariance)}
+            | {
+                "known": (
+                    ("known_parameter", "case"),
+                    np.reshape(list(self.known.values()), (-1, len(self.cases))),
+                )
+            },
+            {
+                "case": list(self.cases),
+                "parameter": list(self.controls),
+                "other": list(self.controls),
+                "known_parameter": np.array(list(self.known), str),
+            },
+            {"level": self.level, "method": self.method},
+        )
+
+    def table(self, cases: int = CASES_SHOWN) -> pd.DataFrame:
+        """The first `cases` as text, each number to the digits that its interval supports."""
+        rows = self.to_pandas().head(cases * len(self.controls))
+        widths = np.maximum(rows.upper - rows.lower, 1e-7 * rows.estimate.abs() + 1e-300)
+        digits = np.clip(np.ceil(np.log10(rows.estimate.abs() / widths + 1)) + 2, 3, 9).astype(int)
+        estimate, lower, upper = (
+            [f"{value:#.{n}g}".rstrip(".") for value, n in zip(rows[name], digits, strict=True)]
+            for name in ("estimate", "lower", "upper")
+        )
+        return pd.DataFrame(
+            {
+                "case": rows.case,
+                "parameter": rows.parameter,
+                "estimate": estimate,
+                f"{100 * self.level:g}% interval": [f"{a} to {b}" for a, b in zip(lower, upper, strict=True)],
+                "unit": [self.model.layout.units.get(name, "") for name in rows.parameter],
+                "status": rows.status,
+            }
+        )
+
+    def remarks(self, cases: int = CASES_SHOWN) -> list[str]:
+        """The verdicts on the first `cases` in words, then the notes."""
+        concerned: dict[str, list[str]] = {}
+        for case, verdicts in zip(self.cases[:cases], self.verdicts, strict=False):
+            for verdict in verdicts:
+                concerned.setdefault(verdict.explanation, []).append(case)
+        lines = [
+            text if len(self.cases) == 1 else f"Case {', '.join(names)}: {text}"
+            for text, names in concerned.items()
+        ]
+        if len(self.cases) > cases:
+            lines.append(
+                f"{len(self.cases) - cases} more cases are not shown. "
+                f"In all, {sum(map(bool, self.verdicts))} of {len(self.cases)} are flagged."
+            )
+        return [*lines, *self.notes]
+
+    def __repr__(self) -> str:
+        table = self.table()
+        columns = [[name, *table[name]] for name in table]
+        padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+        return "\n".join(
+            [*("  ".join(row).rstrip() for row in zip(*padded, strict=True)), "", *self.remarks()]
+        )
+
+    def _repr_html_(self) -> str:
+        return self.table().to_html(index=False) + "".join(
+            f"<p>{html.escape(line)}</p>" for line in self.remarks()
+        )
