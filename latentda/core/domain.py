@@ -64,6 +64,8 @@ class Grid:
     @cached_property
     def points(self) -> np.ndarray:
         """Positions as (point, axis)."""
+        if not self.coordinates:
+            return np.zeros((0, 0))
         mesh = np.meshgrid(*reversed(self.coordinates), indexing="ij")
         return np.stack([values.ravel() for values in reversed(mesh)], -1).astype(float)
 
@@ -157,6 +159,8 @@ class Mesh:
 
 
 Domain = Grid | Mesh
+NOWHERE = Grid(())
+"""The domain of runs that have no field: it has no axis and no point."""
 
 
 def _within(positions: np.ndarray, bounds: np.ndarray) -> np.ndarray:

@@ -26,9 +26,9 @@ class Readings:
 
     case: str
     times: np.ndarray | None
-    """(row,), or None for steady data."""
+    """(row,), or None for steady data. NaN in a row that gives none, as one of numbers need not."""
     positions: np.ndarray
-    """(row, axis), in the order x, y, z."""
+    """(row, axis), in the order x, y, z. NaN in a row that gives none, and no axis if no row does."""
     values: np.ndarray
     """(row, field), NaN where a field was not measured."""
     noise_std: np.ndarray | None = None
@@ -52,7 +52,7 @@ class NoiseCorrelation:
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """Readings of some fields in one or more cases.
+    """Readings of some outputs in one or more cases.
 
     `fields` are as the source spells them. Calibration matches them to the model's without regard to letter
     case, and ignores those that the model lacks, such as a logger's battery voltage.
@@ -69,6 +69,8 @@ class Observations:
     units: Mapping[str, str] = field(default_factory=dict)
     """By name of field, axis or `time`, where the source states them."""
     source: str = "the observations"
+    may_give_parameters: bool = False
+    """Whether a column named after a parameter is a known value, as in a table but not beside fields."""
 
     def __post_init__(self) -> None:
         check_noise_std(self.noise_std)

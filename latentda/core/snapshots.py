@@ -1,14 +1,15 @@
-"""Simulation runs: the fields of each case over time, and the parameters that produced them."""
+"""Simulation runs: the outputs of each case over time, and the parameters that produced them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from latentda.core.domain import Domain, Grid
+from latentda.core.domain import NOWHERE, Domain, Grid
+from latentda.core.errors import abridged
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -16,7 +17,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Snapshots:
-    """Runs of one simulator on one domain. Runs are read one at a time, so they need not fit in memory."""
+    """Runs of one simulator on one domain. Runs are read one at a time, so they need not fit in memory.
+
+    An output is a field, a series or a number. The last two have a name but no place.
+    """
 
     cases: tuple[str, ...]
     fields: tuple[str, ...]
@@ -28,19 +32,46 @@ class Snapshots:
     read_run: Callable[[int], np.ndarray]
     """The case at an index as float32 (time, field, point), NaN in solid cells. Steady runs have one time."""
     units: Mapping[str, str] = field(default_factory=dict)
-    """By name of field, parameter, axis or `time`, where known."""
+    """By name of output, parameter, axis or `time`, where known."""
     left_out: Mapping[str, str] = field(default_factory=dict)
     """Cases of the source that are not among `cases`, each with the reason."""
     source: str = "the snapshots"
+    series: tuple[str, ...] = ()
+    """Outputs with one value at each of a case's times."""
+    numbers: tuple[str, ...] = ()
+    """Outputs with one value in each case."""
+    named_values: Sequence[np.ndarray] = ()
+    """For each case, float64 (time, series and then number). A number is the same at every time."""
+
+    @classmethod
+    def without_fields(cls, **members: Any) -> Snapshots:
+        """Runs that have only series and numbers."""
+        frames = [len(values) for values in members["named_values"]]
+        return cls(
+            fields=(), domain=NOWHERE, read_run=lambda index: np.zeros((frames[index], 0, 0), "f4"), **members
+        )
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        return self.series + self.numbers
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.fields + self.named
+
+    def read_named(self, index: int) -> np.ndarray:
+        """The case at an index as (time, named output)."""
+        return self.named_values[index] if self.named else np.zeros((len(self.times_of(index)), 0))
 
     def __len__(self) -> int:
         return len(self.cases)
 
     def __repr__(self) -> str:
-        return (
-            f"Snapshots({len(self)} cases of {', '.join(self.fields)} on "
-            f"{' × '.join(map(str, self.domain.shape))} points; parameters {', '.join(self.parameters)})"
-        )
+        points = " × ".join(map(str, self.domain.shape))
+        outputs = [f"{abridged(self.fields)} on {points} points"] if self.fields else []
+        outputs += [f"series {abridged(self.series)}"] if self.series else []
+        outputs += [f"numbers {abridged(self.numbers)}"] if self.numbers else []
+        return f"Snapshots({len(self)} cases of {'; '.join(outputs)}; parameters {abridged(self.parameters)})"
 
     def times_of(self, index: int) -> np.ndarray:
         """The times of one case; a steady case has the single time 0."""
@@ -59,6 +90,7 @@ class Snapshots:
             parameters={name: values[chosen] for name, values in self.parameters.items()},
             times=None if self.times is None else tuple(self.times[index] for index in chosen),
             read_run=lambda index: self.read_run(chosen[index]),
+            named_values=[self.named_values[index] for index in chosen] if self.named else (),
         )
 
     def without_repeats(self) -> Snapshots:
