@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from latentda.core.domain import NOWHERE, Domain, Grid
+from latentda.core.domain import NOWHERE, Domain
 from latentda.core.errors import abridged
+from latentda.core.netcdf import as_dataset
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -111,32 +112,4 @@ class Snapshots:
 
     def to_xarray(self) -> xr.Dataset:
         """All runs in the snapshot layout, in memory. A case is NaN at the times that it lacks."""
-        import xarray as xr
-
-        times, domain = self.all_times(), self.domain
-        values = np.full((len(self), len(times), len(self.fields), len(domain.points)), np.nan, "f4")
-        for index in range(len(self)):
-            values[index, np.searchsorted(times, self.times_of(index))] = self.read_run(index)
-
-        dataset = xr.Dataset(coords={"case": list(self.cases), "time": times})
-        if isinstance(domain, Grid):
-            space = domain.axes[::-1]
-            dataset = dataset.assign_coords(dict(zip(domain.axes, domain.coordinates, strict=True)))
-        else:
-            space = ("point",)
-            dataset = dataset.assign_coords(
-                {a: (space, domain.points[:, i]) for i, a in enumerate(domain.axes)}
-            )
-            if domain.cells is not None:
-                dataset["cells"] = ("cell", "vertex"), domain.cells
-        for index, name in enumerate(self.fields):
-            dataset[name] = (
-                ("case", "time", *space),
-                values[:, :, index].reshape(len(self), -1, *domain.shape),
-            )
-        for name, column in self.parameters.items():
-            dataset[name] = "case", column
-        for name, unit in self.units.items():
-            if name in dataset.variables:
-                dataset[name].attrs["units"] = unit
-        return dataset.squeeze("time", drop=True) if self.times is None else dataset
+        return as_dataset(self)
