@@ -37,11 +37,15 @@ class Rehearsal:
     worst: Worst
 
     def stretch(self, level: float) -> Tensor | None:
-        """The conformal quantile of the scores, or None if the runs are too few to vouch for `level`."""
-        rank = math.ceil((self.runs + 1) * level - 1e-9)
-        if rank > self.runs:
-            return None
-        return self.scores.sort(0).values[math.ceil(rank * len(self.scores) / self.runs) - 1]
+        return conformal_quantile(self.scores, self.runs, level)
+
+
+def conformal_quantile(scores: Tensor, runs: int, level: float) -> Tensor | None:
+    """Of `scores` (trial, control) from so many `runs`, or None if they are too few to vouch for `level`."""
+    rank = math.ceil((runs + 1) * level - 1e-9)
+    if rank > runs:
+        return None
+    return scores.sort(0).values[math.ceil(rank * len(scores) / runs) - 1]
 
 
 def interval_arms(analysis: Analysis, level: float) -> tuple[Tensor, Tensor, Tensor]:
