@@ -31,6 +31,7 @@ def time_axis(axes: Axes, times: ArrayLike, units: Mapping[str, str]) -> None:
 
 def value_axis(axes: Axes, values: ArrayLike) -> None:
     """Make the vertical axis logarithmic if `values` have one sign and fill many decades."""
+    _write_plainly(axes.yaxis)  # or a common factor would be written over the title
     values = _finite(values)
     if not len(values) or not ((values > 0).all() or (values < 0).all()):
         return
@@ -43,6 +44,7 @@ def value_axis(axes: Axes, values: ArrayLike) -> None:
     else:
         axes.set_yscale("asinh", linear_width=sizes.min() / 10)  # logarithmic wherever there are values
         _tick_negative_decades(axes.yaxis, sizes)
+        axes.autoscale_view(scalex=False)  # the margins were those of a linear axis
 
 
 def parameter_axis(axes: Axes, values: ArrayLike) -> None:

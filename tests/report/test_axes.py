@@ -44,6 +44,7 @@ def test_decades_of_either_sign_get_equal_room_and_plain_labels(sign):
     axes = drawn(DECADES, sign * DECADES)
     heights = axes.transData.transform(np.c_[DECADES, sign * DECADES])[:, 1]
     np.testing.assert_allclose(np.diff(heights), np.diff(heights).mean(), rtol=0.01)
+    assert np.ptp(heights) > 0.8 * axes.bbox.height
     labels = [float(text.get_text().replace("−", "-")) for text in axes.get_yticklabels()]
     assert len(labels) >= 3
     np.testing.assert_allclose(labels, axes.get_yticks())

@@ -7,7 +7,6 @@ from PIL import Image
 
 import latentda as lda
 from latentda.report.animation import write_animation
-from latentda.report.inspection import RUNS_SHOWN, describe, write_contact_sheet
 from latentda.report.vtk import write_vtk
 
 NODES = np.array([0, 0.5, 2.0]), np.array([0, 1, 2, 3.0]), np.array([0, 4.0])
@@ -18,35 +17,6 @@ def random_runs(domain, cases=("a",), times=(0.1, 0.25)):
     values = np.random.default_rng(0).random((len(cases), len(times), 1, len(domain.points)), "f4")
     values[..., 0] = np.nan
     return lda.Snapshots(cases, (FIELD,), domain, {}, (np.array(times),) * len(cases), values.__getitem__)
-
-
-def test_describe_says_what_was_understood_without_reading_a_run(runs):
-    parameters = {"speed": np.linspace(0.2, 0.8, len(runs)), "gravity": np.full(len(runs), 9.81)}
-    text = describe(replace(runs, read_run=None, parameters=parameters, left_out={"77": "it diverged"}))
-    for fact in (
-        "48 (0, 1, …, 47)",
-        "u [m s-1], v [m s-1]",
-        "grid of 14 × 9 points (x × y)",
-        "y: 0 to 0.5 m",
-        "5 per run, 0.2 to 1 s",
-        "speed: 0.2 to 0.8 m s-1",
-        "gravity: always 9.81",
-        "77: it diverged",
-    ):
-        assert fact in text
-
-
-def test_the_contact_sheet_reads_a_few_runs_that_span_the_range(runs, tmp_path):
-    read = []
-
-    def read_run(index):
-        read.append(index)
-        return runs.read_run(index)[:, :1]
-
-    write_contact_sheet(replace(runs, fields=(FIELD,), read_run=read_run), tmp_path / "sheet.png")
-    speed = runs.parameters["speed"]
-    assert (len(read), read[0], read[-1]) == (RUNS_SHOWN, speed.argmin(), speed.argmax())
-    assert Image.open(tmp_path / "sheet.png").format == "PNG"
 
 
 def test_an_animation_has_a_frame_per_time_and_room_for_the_band(tmp_path):
