@@ -1,5 +1,6 @@
 """What every reader of files needs: optional packages, one message for a damaged file, and scratch space."""
 
+import glob
 import importlib
 import itertools
 import tempfile
@@ -11,11 +12,24 @@ from types import ModuleType
 import numpy as np
 
 from latentda.core.errors import InputError
+from latentda.readers.names import WORKBOOK, natural_order
 
 
 def require_path(path: Path) -> None:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder. Check the path, which starts from {Path.cwd()}.")
+
+
+def expand_pattern(pattern: str) -> list[Path]:
+    """The path itself, as for book.xlsx:Sheet2, or else the paths that match it, in natural order."""
+    path = Path(pattern).expanduser()
+    workbook = WORKBOOK.fullmatch(str(path))
+    if path.exists() or (workbook and Path(workbook[1]).exists()):
+        return [path]
+    paths = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    if not paths:
+        require_path(path)
+    return sorted(paths, key=natural_order)
 
 
 def import_extra(module: str, extra: str, source: object) -> ModuleType:

@@ -1,5 +1,6 @@
 """How users spell dimensions, columns and cases."""
 
+import functools
 import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 from latentda.core.errors import require_known
 
 DATASET_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".hdf", ".zarr")
+WORKBOOK = re.compile(r"(.*\.xls[xm])(?::(.+))?", re.IGNORECASE)
+"""A workbook's path, and the sheet that may follow it."""
 
 CELLS = ("cells", "triangles", "tetrahedra", "elements", "connectivity")
 ALIASES = {
@@ -19,12 +22,17 @@ ALIASES = {
 }
 
 
+_UNCERTAINTY = "(?:std|stdev|sd|sigma|σ|err|error|unc|uncertainty|noise_std)"
+
+
+@functools.lru_cache(2**16)  # a table of thousands of columns asks again and again
 def split_unit(header: str) -> tuple[str, str]:
     """'u [m/s]' as ('u', 'm/s')."""
     match = re.fullmatch(r"(.+?)\s*[\[(](.*)[\])]", header.strip())
     return (match[1], match[2].strip()) if match else (header.strip(), "")
 
 
+@functools.lru_cache(2**16)
 def key(name: str) -> str:
     """What is left of a name without its unit, letter case and choice of separator."""
     return re.sub(r"[\s_-]+", "_", split_unit(name)[0]).casefold()
@@ -34,6 +42,17 @@ def find_role(role: str, names: Iterable[str]) -> str | None:
     """The one of `names` that stands for a role in ALIASES. A capital T is a temperature, never the time."""
     spelled = {key(name): name for name in names if split_unit(name)[0] != "T"}
     return next((spelled[alias] for alias in ALIASES[role] if alias in spelled), None)
+
+
+def find_uncertainties(names: Collection[str]) -> dict[str, str]:
+    """For each name that has one, the name of its uncertainty: u_std or sigma_u for u."""
+    by_key = {key(name): name for name in names}
+    found = {}
+    for name in names:
+        match = re.fullmatch(rf"(.+?)[_.]{_UNCERTAINTY}|{_UNCERTAINTY}[_.](.+)", key(name))
+        if match and (measured := by_key.get(match[1] or match[2])):
+            found[measured] = name
+    return found
 
 
 def case_label(value: object) -> str:
@@ -61,7 +80,7 @@ def choose_fields(present: Collection[str], wanted: Sequence[str] | None, source
     for name in wanted or present:
         parts = [part for part in component_names(name, 3) + component_names(name, 9) if part in present]
         chosen += parts if parts and name not in present else [name]
-    require_known("field", chosen, present, source)
+    require_known("output", chosen, present, source)
     return list(dict.fromkeys(chosen))
 
 

@@ -3,19 +3,30 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePath
+from typing import NamedTuple
 
 import numpy as np
 
-from latentda.core.errors import InputError
+from latentda.core.errors import InputError, abridged
 from latentda.core.snapshots import Snapshots
 from latentda.readers.fields.points import same_points
 from latentda.readers.names import case_label
 from latentda.readers.tables.parameters import ParameterTable
 
 MAX_RUN_VALUES = 2**30
+
+
+class FoundRuns(NamedTuple):
+    """What a format's reader gives, before the parameters are settled and the runs screened."""
+
+    snapshots: Snapshots
+    padded: bool = False
+    """Whether the runs share a time axis in one file, so that a frame of NaN is a time that a run lacks."""
+    undeclared: tuple[str, ...] = ()
+    """Scalars that stand among the parameters although nothing says that they are not results."""
 
 
 def check_run_size(source: object, shape: Sequence[int]) -> None:
@@ -33,21 +44,74 @@ def nothing_usable(source: str, left_out: Mapping[str, str]) -> InputError:
     )
 
 
+def which_are_parameters(source: str, names: Iterable[str]) -> InputError:
+    return InputError(
+        f"{source} has the columns {abridged(names, 40)}. Which are parameters? Name them, as in "
+        "data.parameter_names='[a,b]', or give data.parameters=, a table of them."
+    )
+
+
+def leave_out(snapshots: Snapshots, reasons: Mapping[int, str]) -> Snapshots:
+    """Without the runs at the given indices, each noted with its reason."""
+    if not reasons:
+        return snapshots
+    left_out = {**snapshots.left_out, **{snapshots.cases[index]: reasons[index] for index in sorted(reasons)}}
+    if len(reasons) == len(snapshots):
+        raise nothing_usable(snapshots.source, left_out)
+    kept = snapshots.select([index for index in range(len(snapshots)) if index not in reasons])
+    return replace(kept, left_out=left_out)
+
+
+def keep_frames(snapshots: Snapshots, frames: Sequence[np.ndarray]) -> Snapshots:
+    """Each run at some of its times, given as ascending indices."""
+    if snapshots.times is None:
+        return snapshots
+
+    def read_run(index: int) -> np.ndarray:
+        values = snapshots.read_run(index)
+        return values if len(values) == len(frames[index]) else values[frames[index]]
+
+    return replace(
+        snapshots,
+        times=tuple(times[kept] for times, kept in zip(snapshots.times, frames, strict=True)),
+        read_run=read_run,
+        named_values=[values[kept] for values, kept in zip(snapshots.named_values, frames, strict=False)],
+    )
+
+
+def keep_named(snapshots: Snapshots, series: Sequence[str], numbers: Sequence[str]) -> Snapshots:
+    """With only these of its named outputs, in this order."""
+    if (tuple(series), tuple(numbers)) == (snapshots.series, snapshots.numbers):
+        return snapshots
+    column_of = {name: column for column, name in enumerate(snapshots.named)}
+    columns = np.array([column_of[name] for name in (*series, *numbers)], int)
+    values = [run[:, columns] for run in snapshots.named_values] if len(columns) else []
+    return replace(snapshots, series=tuple(series), numbers=tuple(numbers), named_values=values)
+
+
+def usual_names(names_of_parts: Iterable[Iterable[str]]) -> tuple[str, ...]:
+    """The names that at least half of the parts have."""
+    parts = list(names_of_parts)
+    counts = Counter(name for names in parts for name in names)
+    return tuple(name for name, count in counts.items() if 2 * count >= len(parts))
+
+
 def join(parts: Sequence[Snapshots], source: str, left_out: Mapping[str, str] | None = None) -> Snapshots:
-    """The cases of all `parts`. One that lacks a field which most have is left out."""
+    """The cases of all `parts`. One that lacks an output which most have is left out."""
     left_out = dict(left_out or {})
     if not parts:
         raise nothing_usable(source, left_out)
-    counts = Counter(name for part in parts for name in part.fields)
-    fields = tuple(name for name, count in counts.items() if 2 * count >= len(parts))
+    fields = usual_names(part.fields for part in parts)
+    series, numbers = usual_names(part.series for part in parts), usual_names(part.numbers for part in parts)
     complete = []
     for part in parts:
-        if missing := [name for name in fields if name not in part.fields]:
-            left_out |= dict.fromkeys(part.cases, f"it has no output for {', '.join(missing)}")
+        lacking = {*fields} - {*part.fields} | {*series, *numbers} - {*part.named}
+        if lacking:
+            left_out |= dict.fromkeys(part.cases, f"it has no output for {abridged(sorted(lacking))}")
         else:
-            complete.append(part)
-    if not complete or not fields:
-        raise InputError(f"{source}: the runs share no set of fields. Choose some with data.fields=.")
+            complete.append(keep_named(part, series, numbers))
+    if not complete or (not fields and any(part.fields for part in parts)):
+        raise InputError(f"{source}: the runs share no set of outputs. Choose some with data.fields=.")
     first = complete[0]
     for part in complete[1:]:
         _check_alike(first, part)
@@ -73,6 +137,7 @@ def join(parts: Sequence[Snapshots], source: str, left_out: Mapping[str, str] | 
         },
         times=None if first.times is None else tuple(part.times_of(index) for part, index in runs),
         read_run=read_run,
+        named_values=[values for part in complete for values in part.named_values],
         left_out=left_out,
         source=source,
     )
@@ -86,17 +151,22 @@ def _check_alike(first: Snapshots, other: Snapshots) -> None:
             f"{other.source} is not on the same points as {first.source}. "
             "Sample all runs onto one grid or mesh, with NaN in solid cells."
         )
-    for name, unit in other.units.items():
-        if first.units.get(name, unit) != unit:
+    require_one_unit(first.units, first.source, other.units, other.source)
+
+
+def require_one_unit(
+    units: Mapping[str, str], source: str, others: Mapping[str, str], other_source: str
+) -> None:
+    for name, unit in others.items():
+        if units.get(name, unit) != unit:
             raise InputError(
-                f"{name} is in {first.units[name]} in {first.source} "
-                f"but in {unit} in {other.source}. Convert one."
+                f"{name} is in {units[name]} in {source} but in {unit} in {other_source}. Convert one."
             )
 
 
 def with_parameters(snapshots: Snapshots, table: ParameterTable) -> Snapshots:
     """Add a table's parameters. A row that has no run is reported as left out."""
-    count = len(next(iter(table.values.values())))
+    count = len(table)
     left_out = dict(snapshots.left_out)
     if table.cases is None:
         if count != len(snapshots) or left_out:

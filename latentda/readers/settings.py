@@ -10,9 +10,9 @@ class DataSettings:
     parameters: str | None = None
     """A table with a row per run. By default parameters.csv, .tsv or .xlsx in a folder of runs."""
     parameter_names: list[str] | None = None
-    """The parameters to keep or, for an array of parameters, the names of its columns."""
+    """Which columns or variables are parameters or, for an array of parameters, the names of its columns."""
     fields: list[str] | None = None
-    """The fields to keep."""
+    """The outputs to keep: fields, series and numbers."""
     field_names: list[str] | None = None
     """The names of the fields that one array holds end to end."""
     dimensions: dict[str, str] | None = None
@@ -20,7 +20,7 @@ class DataSettings:
     order: list[str] | None = None
     """The axes of arrays that do not name them, such as [case, time, x, y]."""
     blow_up: float = 20.0
-    """A run whose field is this many times larger than the other runs imply has diverged."""
+    """A run whose output is this many times larger than the other runs imply has diverged."""
     keep: list[str] | None = None
     """Cases to trust although their size or their solid cells set them apart."""
     exclude: list[str] | None = None

@@ -1,12 +1,11 @@
 """Simulation runs from any format: find the files, read them, add parameters, and screen the runs."""
 
-import glob
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
+import pandas as pd
 import xarray as xr
 
 from latentda.core.errors import InputError, require_known
@@ -14,22 +13,24 @@ from latentda.core.snapshots import Snapshots
 from latentda.readers.fields import cfdbench, datasets, openfoam, vtk
 from latentda.readers.fields.arrays import label_arrays
 from latentda.readers.fields.layout import Layout
-from latentda.readers.fields.netcdf import is_zarr
-from latentda.readers.files import require_path
-from latentda.readers.names import DATASET_SUFFIXES, natural_order
-from latentda.readers.runs import with_parameters
-from latentda.readers.screening import screen
+from latentda.readers.files import expand_pattern
+from latentda.readers.formats import find_runs, parameter_table_near
+from latentda.readers.runs import FoundRuns, with_parameters
+from latentda.readers.scalars import settle_parameters
+from latentda.readers.screening.runs import screen
 from latentda.readers.settings import DataSettings
-from latentda.readers.tables.parameters import read_parameter_table
+from latentda.readers.single_run import combine_files
+from latentda.readers.tables import runs as tables
+from latentda.readers.tables.parameters import ParameterTable, read_parameter_table
+from latentda.readers.tables.parsing import TableSource
 
-SnapshotSource = str | os.PathLike[str] | xr.Dataset | Mapping[str, Any]
+SnapshotSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | xr.Dataset | Mapping[str, Any]
 
-MAX_FILES = 100_000
-TABLE_NAMES = [f"{stem}.{suffix}" for stem in ("parameters", "params") for suffix in ("csv", "tsv", "xlsx")]
+FIELD_READERS = {"cfdbench": cfdbench.read, "openfoam": openfoam.read, "vtk": vtk.read}
 
 
 def read_snapshots(source: SnapshotSource | None = None, **overrides: Any) -> Snapshots:
-    """Read runs from a file, folder or pattern, an xarray dataset, or a mapping of names to arrays.
+    """Read runs from a file, folder or pattern, a data frame, an xarray dataset, or arrays by name.
 
     `overrides` are the fields of `DataSettings`; `parameters` may also be a data frame.
     """
@@ -38,102 +39,73 @@ def read_snapshots(source: SnapshotSource | None = None, **overrides: Any) -> Sn
     source = settings.path if source is None else source
     if source is None:
         raise InputError("No simulation runs were given. Set data.path= to a file, a folder or a pattern.")
-    table = settings.parameters
     if isinstance(source, str | os.PathLike):
-        paths = _expand(os.fspath(source))
-        nearby = _table_near(paths)
-        snapshots, padded = _read_paths(paths, os.fspath(source), settings, table is not None or bool(nearby))
-        # Beside a file that has its own parameters, such a table is more likely about something else.
-        if table is None and not (padded and snapshots.parameters):
-            table = nearby
-    elif not isinstance(source, Mapping):
+        found = _read_files(os.fspath(source), settings)
+    elif isinstance(source, pd.DataFrame):
+        found = FoundRuns(tables.read_table_of_runs(source, settings, _design(settings.parameters, settings)))
+    elif isinstance(source, Mapping):
+        found = _with_design(_read_arrays(source, settings), _design(settings.parameters, settings))
+    else:
         raise InputError(
             "Give arrays by name, as in {'snapshots': fields, 'params': values, 'coords': points}."
         )
+    return screen(settle_parameters(found.snapshots, found.undeclared, settings), settings, found.padded)
+
+
+def read_single_run(path: str | os.PathLike[str], fields: Sequence[str] | None = None) -> Snapshots:
+    """What a program left for one run, in a file or in those that match a pattern, as one unscreened case.
+
+    Every scalar is a number, and there are no parameters. `fields` chooses among the outputs.
+    """
+    source, settings = os.fspath(path), DataSettings(fields=list(fields) if fields else None)
+    kind, files = find_runs(expand_pattern(source), source)
+    each = settings if len(files) == 1 else DataSettings()  # no one file need hold all that is wanted
+    if kind in FIELD_READERS:
+        parts = [FIELD_READERS[kind](files, source, settings)]
+    elif kind == "table":
+        parts = [tables.read_one_run(file, each) for file in files]
     else:
-        name = "the dataset" if isinstance(source, xr.Dataset) else "the arrays"
-        dataset = source if isinstance(source, xr.Dataset) else label_arrays(source, name, settings)
-        snapshots, padded = Layout(dataset, name, settings).snapshots(), True
-
-    if table is not None:
-        snapshots = with_parameters(snapshots, read_parameter_table(table, settings.parameter_names))
-    if not snapshots.parameters:
-        raise InputError(
-            f"{snapshots.source} gives no parameters. Set data.parameters= to a table with a case column "
-            "and a column per parameter."
-        )
-    names = settings.parameter_names or list(snapshots.parameters)
-    require_known("parameter", names, snapshots.parameters, snapshots.source)
-    if clash := set(names) & {*snapshots.fields, *snapshots.domain.axes, "time"}:
-        raise InputError(
-            f"{snapshots.source}: parameter '{clash.pop()}' is also a field or an axis. Rename it."
-        )
-    snapshots = replace(snapshots, parameters={name: snapshots.parameters[name] for name in names})
-    return screen(snapshots, settings, padded)
+        groups = [files] if files[0].suffix.lower() == ".npy" else [[file] for file in files]
+        parts = [datasets.read(group, source, each, True, single_run=True).snapshots for group in groups]
+    for part in parts:
+        if len(part) > 1:
+            raise InputError(f"{source} holds {len(part)} runs, but must be the output of one.")
+    run = combine_files(parts, [file.stem for file in files], None if len(parts) == 1 else settings.fields)
+    return replace(run, cases=("0",), parameters={}, source=source)
 
 
-def _expand(pattern: str) -> list[Path]:
-    path = Path(pattern).expanduser()
-    paths = [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-    if not paths:
-        require_path(path)
-    return sorted(paths, key=natural_order)
+def _read_files(source: str, settings: DataSettings) -> FoundRuns:
+    paths = expand_pattern(source)
+    given, nearby = settings.parameters, parameter_table_near(paths)
+    table = nearby if given is None else given
+    kind, files = find_runs(paths, source, table)
+    if kind == "table" and len(files) > 1:
+        return FoundRuns(tables.read_table_per_run(files, source, settings, _design(table, settings)))
+    if kind == "table":
+        # Beside a file that has its own parameters, a table is more likely about something else.
+        table = given if settings.parameter_names or nearby == str(files[0]) else table
+        return FoundRuns(tables.read_table_of_runs(files[0], settings, _design(table, settings)))
+    if kind in FIELD_READERS:
+        found = FoundRuns(FIELD_READERS[kind](files, source, settings))
+    else:
+        found = datasets.read(files, source, settings, table is not None)
+    has_its_own = found.padded and found.snapshots.parameters and found.snapshots.outputs
+    return _with_design(found, _design(given if has_its_own else table, settings))
 
 
-def _table_near(paths: Sequence[Path]) -> str | None:
-    folder = Path(os.path.commonpath(paths))
-    folders = [folder] if folder.is_dir() and not is_zarr(folder) else [folder.parent]
-    return next((str(f / name) for f in folders for name in TABLE_NAMES if (f / name).is_file()), None)
+def _read_arrays(source: xr.Dataset | Mapping[str, Any], settings: DataSettings) -> FoundRuns:
+    name = "the dataset" if isinstance(source, xr.Dataset) else "the arrays"
+    dataset = source if isinstance(source, xr.Dataset) else label_arrays(source, name, settings)
+    layout = Layout(dataset, name, settings)
+    return FoundRuns(layout.snapshots(), padded=True, undeclared=layout.undeclared)
 
 
-def _format_of(path: Path) -> str | None:
-    suffix = path.suffix.lower()
-    if path.is_dir():
-        return "dataset" if is_zarr(path) else "openfoam" if openfoam.is_case(path) else None
-    if suffix == ".zip":
-        return "zip"
-    if suffix in DATASET_SUFFIXES:
-        return "dataset"
-    return "vtk" if suffix in vtk.SUFFIXES else "numpy" if suffix in (".npy", ".npz") else None
+def _design(table: TableSource | None, settings: DataSettings) -> ParameterTable | None:
+    return None if table is None else read_parameter_table(table, settings.parameter_names)
 
 
-def _find(paths: Sequence[Path], depth: int = 4) -> dict[str, list[Path]]:
-    """The files and case folders of each format, at the first depth of folders that has any."""
-    found: dict[str, list[Path]] = {}
-    for path in paths:
-        if kind := _format_of(path):
-            found.setdefault(kind, []).append(path)
-    if found or not depth:
+def _with_design(found: FoundRuns, design: ParameterTable | None) -> FoundRuns:
+    if design is None:
         return found
-    inside = [child for path in paths if path.is_dir() for child in path.iterdir() if child.name[0] != "."]
-    if len(inside) > MAX_FILES:
-        raise InputError(f"{paths[0].parent} holds over {MAX_FILES:,} files, the limit. Narrow data.path=.")
-    return _find(sorted(inside, key=natural_order), depth - 1)
-
-
-def _read_paths(
-    paths: Sequence[Path], source: str, settings: DataSettings, has_table: bool
-) -> tuple[Snapshots, bool]:
-    """The runs, and whether they share a time axis within a file."""
-    if any(path.is_dir() and not is_zarr(path) and cfdbench.is_unpacked(path) for path in paths):
-        return cfdbench.read(paths, source, settings), False
-    found = _find(paths)
-    if "openfoam" in found:  # whatever lies beside case folders is not a run
-        return openfoam.read(found["openfoam"], source, settings), False
-    archives = found.pop("zip", [])
-    if archives and not found:
-        return cfdbench.read(archives, source, settings), False
-    if not found:
-        raise InputError(
-            f"{source} holds no runs in a known format. Give NetCDF (.nc), HDF5 (.h5), Zarr, "
-            "NumPy (.npy, .npz), VTK (.vtu, .vtk, .pvd), OpenFOAM case folders or CFDBench."
-        )
-    if len(found) > 1:
-        examples = " and ".join(str(files[0]) for files in found.values())
-        raise InputError(
-            f"{source} mixes formats, such as {examples}. Choose with a pattern, as in runs/*.nc."
-        )
-    ((kind, files),) = found.items()
-    if kind == "vtk":
-        return vtk.read(files, source, settings), False
-    return datasets.read(files, source, settings, has_table)
+    undeclared = tuple(name for name in found.undeclared if name not in design.values)
+    return FoundRuns(with_parameters(found.snapshots, design), found.padded, undeclared)

@@ -4,6 +4,16 @@ import xarray as xr
 
 
 @pytest.fixture
+def save(tmp_path):
+    def write(text, name="table.csv"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
 def runs():
     """Four runs on a stretched grid, in which no two values are equal."""
     dataset = xr.Dataset(

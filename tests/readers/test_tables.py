@@ -14,15 +14,6 @@ CLEAN = "case,time,x,y,u,v\n7,0.5,0.1,0.2,1.5,\n7,1,0.1,0.2,2.5,-0.25\n10,0.5,0.
 HEADER, *ROWS = CLEAN.splitlines()
 
 
-@pytest.fixture
-def save(tmp_path):
-    def write(text, name="table.csv"):
-        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return tmp_path / name
-
-    return write
-
-
 def assert_clean(observations):
     assert [name.lower() for name in observations.fields[:2]] == ["u", "v"]
     assert observations.cases == ("7", "10")

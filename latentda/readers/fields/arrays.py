@@ -13,6 +13,7 @@ from xarray.core import indexing
 
 from latentda.core.domain import AXES
 from latentda.core.errors import InputError, require_known
+from latentda.readers.fields.named import UNPLACED
 from latentda.readers.files import reading
 from latentda.readers.names import CELLS, case_label, find_role, key
 from latentda.readers.settings import DataSettings
@@ -59,77 +60,176 @@ def open_arrays(paths: Sequence[Path]) -> dict[str, xr.Variable]:
     return arrays
 
 
-def label_arrays(given: Mapping[str, Any], source: str, settings: DataSettings) -> xr.Dataset:
+def label_arrays(
+    given: Mapping[str, Any], source: str, settings: DataSettings, single_run: bool = False
+) -> xr.Dataset:
     """Name the axes from the arrays' names and shapes, as (case, time, z, y, x) or (case, time, point)."""
-    arrays = {name: _variable(array) for name, array in given.items()}
+    arrays = {str(name): _variable(array) for name, array in given.items()}
     shapes = ", ".join(f"{name} {array.shape}" for name, array in list(arrays.items())[:12])
     renamed = settings.dimensions or {}
     require_known("array", renamed.values(), arrays, source)
+    has_space = _has_space(arrays, settings)
 
-    def take(names: Sequence[str | None]) -> np.ndarray | None:
-        name = next((name for name in arrays if name in names or (name != "T" and key(name) in names)), None)
+    def take(names: Sequence[str | None], least_ndim: int = 0) -> np.ndarray | None:
+        found = (name for name in arrays if name in names or (name != "T" and key(name) in names))
+        name = next((name for name in found if arrays[name].ndim >= least_ndim), None)
         return None if name is None else arrays.pop(name).values
 
-    dataset = xr.Dataset()
-    found = {role: take([renamed.get(role) or find_role(role, arrays)]) for role in ("case", "time", *AXES)}
-    points, cells, table = take(POINTS), take(CELLS), take(PARAMETERS)
+    def take_role(role: str) -> np.ndarray | None:
+        # With no field for it to place, a lone number called t or z is a result.
+        return take([renamed.get(role) or find_role(role, arrays)], 0 if has_space or role == "case" else 1)
+
+    labels = {role: values for role in ("case", "time") if (values := take_role(role)) is not None}
+    table = None if single_run else take(PARAMETERS, 0 if has_space else 1)
     field_names, parameter_names = take(["field_names"]), take(["parameter_names", "param_names"])
-    fields = {name: a for name, a in arrays.items() if a.dtype.kind in "fiu" and a.ndim}
-    if not fields:
-        raise InputError(f"{source} holds no array of fields, only {shapes or 'nothing'}. Add one.")
-    largest = max(fields.values(), key=lambda array: array.size)
-    fields = {name: array for name, array in fields.items() if array.shape == largest.shape}
-
-    if points is not None:
-        points = points.reshape(len(points), -1)
-        found |= dict(zip(AXES, points if len(points) < points.shape[1] else points.T, strict=False))
-    axes = {axis: values for axis in AXES if (values := found[axis]) is not None}
-    lead = ["time"] if found["time"] is not None and found["time"].ndim else []
-    order = settings.order or _guess_order(largest.shape, lead, axes, points is not None or cells is not None)
-    require_known("axis", order, ["case", "time", *AXES, "point", "component"], "data.order")
-    unclear = InputError(
-        f"{source}: the axes cannot be told from the shapes {shapes}. Give coordinates (x, y or coords) and "
-        "time as arrays, or name the axes, as in data.order='[case,time,y,x]'."
-    )
-    if not len(set(order)) == len(order) == largest.ndim or not (axes or set(order) & set(AXES)):
-        raise unclear
-    sizes = dict(zip(order, largest.shape, strict=True))
-    count = next(iter(axes.values())).size if "point" in order and axes else None
     try:
-        for axis, values in axes.items():
-            curvilinear = [dim for dim in order if dim in AXES]
-            dataset.coords[axis] = ("point" if count else curvilinear if values.ndim > 1 else axis, values)
-        for role in ("case", "time"):
-            if (labels := found[role]) is not None:
-                dataset.coords[role] = (role, labels.ravel()) if role in sizes else labels.reshape(())
-        if cells is not None:
-            dataset["cells"] = ("cell", "vertex"), cells
-        parts: dict[str, xr.Variable] = {}
-        for name, array in fields.items():
-            array.dims = tuple(order)
-            parts |= _split(name, array, count)
-        names = _names(settings.field_names, field_names, list(parts), source, "field_names")
-        dataset = dataset.assign(dict(zip(names, parts.values(), strict=True)))
-
-        per_case = ("case",) if "case" in sizes else ()
+        if has_space:
+            axes = {axis: values for axis in AXES if (values := take_role(axis)) is not None}
+            dataset = _label_fields(
+                arrays,
+                axes,
+                take(POINTS, 1),
+                take(CELLS, 1),
+                "time" in labels and labels["time"].ndim > 0,
+                settings,
+            )
+            names = _names(settings.field_names, field_names, _fields_of(dataset), source, "field_names")
+            dataset = dataset.rename(dict(zip(_fields_of(dataset), names, strict=True)))
+            sizes = {dim: dataset.sizes[dim] for dim in ("case", "time") if dim in dataset.dims}
+        else:
+            dataset, sizes = xr.Dataset(), _sizes_without_space(arrays, labels, single_run)
+        for role, values in labels.items():
+            dims = tuple(sizes)[-values.ndim :] if role == "time" and values.ndim > 1 else (role,)
+            if len(dims) == 1 or values.size == sizes.get(role):
+                dataset.coords[role] = (role, values.ravel()) if role in sizes else values.reshape(())
+            else:  # each case on its own times
+                dataset.coords["clock"] = dims, values
         if table is not None:
-            runs = sizes.get("case", 1)
-            columns = (table if table.shape[:1] == (runs,) else table.T).reshape(runs, -1).T
-            if table.ndim > 1 and runs not in table.shape:
-                raise unclear
+            columns = _parameter_columns(table, sizes.get("case"))
             defaults = [f"parameter{index}" for index in range(len(columns))]
             names = _names(settings.parameter_names, parameter_names, defaults, source, "parameter_names")
-            dataset = dataset.assign(
-                {n: (per_case, c if per_case else c[0]) for n, c in zip(names, columns, strict=True)}
-            )
-        for name, array in arrays.items():
-            if name not in fields and array.shape == tuple(sizes[dim] for dim in per_case):
-                dataset[name] = per_case, array.values, array.attrs
+            dataset = dataset.assign(dict(zip(names, columns, strict=True)))
+        dataset = dataset.assign({name: _label_named(name, a, sizes, dataset) for name, a in arrays.items()})
     except InputError:
         raise
-    except ValueError as error:  # xarray found sizes that conflict
-        raise unclear from error
+    except ValueError as error:  # no order fits, or xarray found sizes that conflict
+        raise InputError(
+            f"{source}: the axes cannot be told from the shapes {shapes}. Give coordinates (x, y or coords) "
+            "and time as arrays, or name the axes, as in data.order='[case,time,y,x]'."
+        ) from error
+    if not has_space:
+        _refuse_x_like_time(dataset, source, settings)
+    return dataset.rename(time="step").rename(clock="time") if "clock" in dataset.coords else dataset
+
+
+def _has_space(arrays: Mapping[str, xr.Variable], settings: DataSettings) -> bool:
+    """Whether some array may be a field. If not, those called x or y are results like any other."""
+    renamed, chosen = settings.dimensions or {}, {*(settings.parameter_names or ()), *(settings.fields or ())}
+    if set(settings.order or ()) & {*AXES, "point"}:
+        return True
+    if any(key(name) in (*POINTS, *CELLS) and array.ndim for name, array in arrays.items()):
+        return True
+    named = {role: renamed.get(role) or find_role(role, arrays) or "" for role in ("case", "time", *AXES)}
+    times = arrays[named["time"]].shape[-1:] if named["time"] else ()
+    axes = [arrays[named[a]] for a in AXES if named[a] and named[a] not in chosen and arrays[named[a]].ndim]
+    others = [
+        array
+        for name, array in arrays.items()
+        if name not in (*named.values(), *(settings.parameter_names or ())) and array.dtype.kind in "fiu"
+    ]
+    return any(
+        array.ndim >= len(times) + axis.ndim and (bool(named["x"]) or axis.size in array.shape)
+        for axis in axes
+        for array in others
+    )
+
+
+def _label_fields(
+    arrays: dict[str, xr.Variable],
+    axes: dict[str, np.ndarray],
+    points: np.ndarray | None,
+    cells: np.ndarray | None,
+    timed: bool,
+    settings: DataSettings,
+) -> xr.Dataset:
+    """The largest array and all of its shape, with their coordinates. They are taken out of `arrays`."""
+    numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "fiu"}
+    shape = max(numeric.values(), key=lambda array: array.size).shape
+    if points is not None:
+        points = points.reshape(len(points), -1)
+        axes = axes | dict(zip(AXES, points if len(points) < points.shape[1] else points.T, strict=False))
+    order = settings.order or _guess_order(
+        shape, ["time"] * timed, axes, points is not None or cells is not None
+    )
+    require_known("axis", order, ["case", "time", *AXES, "point", "component"], "data.order")
+    if not len(set(order)) == len(order) == len(shape) > 0 or not (axes or set(order) & set(AXES)):
+        raise ValueError("no order of the axes fits")
+    count = next(iter(axes.values())).size if "point" in order and axes else None
+    dataset = xr.Dataset()
+    for axis, values in axes.items():
+        curvilinear = [dim for dim in order if dim in AXES]
+        dataset.coords[axis] = ("point" if count else curvilinear if values.ndim > 1 else axis, values)
+    if cells is not None:
+        dataset["cells"] = ("cell", "vertex"), cells
+    for name, array in numeric.items():
+        if array.shape == shape:
+            array.dims = tuple(order)
+            dataset = dataset.assign(_split(name, arrays.pop(name), count))
     return dataset
+
+
+def _fields_of(dataset: xr.Dataset) -> list[str]:
+    return [str(name) for name in dataset.data_vars if name != "cells"]
+
+
+def _sizes_without_space(
+    arrays: Mapping[str, xr.Variable], labels: Mapping[str, np.ndarray], single_run: bool
+) -> dict[str, int]:
+    """The numbers of cases and of times, as far as the arrays have those axes."""
+    times = {"time": np.atleast_1d(labels["time"].squeeze()).shape[-1]} if "time" in labels else {}
+    stacked = [a.shape[0] for a in arrays.values() if a.ndim and a.shape[1:] == tuple(times.values())]
+    return times if single_run or not stacked else {"case": stacked[0], **times}
+
+
+def _parameter_columns(table: np.ndarray, cases: int | None) -> list[xr.Variable]:
+    runs = cases or 1
+    if table.ndim > 1 and runs not in table.shape:
+        raise ValueError("the parameters are not one row per case")
+    columns = (table if table.shape[:1] == (runs,) else table.T).reshape(runs, -1).T
+    return [xr.Variable("case", column) if cases else xr.Variable((), column[0]) for column in columns]
+
+
+def _label_named(name: str, array: xr.Variable, sizes: Mapping[str, int], fields: xr.Dataset) -> xr.Variable:
+    """A scalar or a series. Any other array keeps axes of its own, and the reason why it is not read."""
+    per_case = {dim: size for dim, size in sizes.items() if dim == "case"}
+    if array.shape == tuple(per_case.values()) or (not per_case and array.size == 1 != sizes.get("time")):
+        return xr.Variable(tuple(per_case), array.values.reshape(tuple(per_case.values())), array.attrs)
+    problem = (
+        f"{name} is {array.shape}, which fits no output. "
+        "Give all fields one shape, and a series one value for each time."
+    )
+    if array.shape == tuple(sizes.values()):
+        alike = [dim for dim in (*AXES, "point") if fields.sizes.get(dim) == sizes["time"]]
+        if not alike:
+            return xr.Variable(tuple(sizes), array.values, array.attrs)
+        problem = _ambiguity(name, alike[0])
+    array.dims = tuple(f"{name}_axis{index}" for index in range(array.ndim))
+    array.attrs = {UNPLACED: problem}
+    return array
+
+
+def _refuse_x_like_time(dataset: xr.Dataset, source: str, settings: DataSettings) -> None:
+    series = [str(name) for name, variable in dataset.data_vars.items() if variable.dims == ("time",)]
+    others = [name for name in series if name not in AXES]
+    if "x" in series and others and "x" not in (settings.fields or ()):
+        raise InputError(f"{source}: {_ambiguity(others[0], 'x')} If x is itself a series, rename it.")
+
+
+def _ambiguity(name: str, axis: str) -> str:
+    return (
+        f"{name} is ambiguous: time and {axis} are equally long, so it could be a series or a profile. "
+        "Name its axis in an xarray Dataset, or change the number of times."
+    )
 
 
 def _variable(array: Any) -> xr.Variable:

@@ -13,28 +13,28 @@ from latentda.readers.fields.arrays import label_arrays, open_arrays
 from latentda.readers.fields.layout import Layout
 from latentda.readers.fields.netcdf import open_dataset
 from latentda.readers.names import run_names
-from latentda.readers.runs import join
+from latentda.readers.runs import FoundRuns, join
 from latentda.readers.settings import DataSettings
 
 RUN_FILE = re.compile(r"(run|case|sim|simulation|sample|member)?[_-]?\d+", re.IGNORECASE)
 
 
 def read(
-    files: Sequence[Path], source: str, settings: DataSettings, has_table: bool
-) -> tuple[Snapshots, bool]:
-    """The runs, and whether a file holds several along a case dimension."""
+    files: Sequence[Path], source: str, settings: DataSettings, has_table: bool, single_run: bool = False
+) -> FoundRuns:
     groups = _group(files)
     parts, attributes, stacked, placement = [], [], False, None
+    undeclared: dict[str, None] = {}
     for name, (path, members) in zip(run_names(list(groups)), groups.items(), strict=True):
         if members:
             arrays = open_arrays(members)
             if path.suffix == ".npy":
                 arrays["field"] = arrays.pop(path.stem)
-            dataset, release = label_arrays(arrays, str(path), settings), lambda: None
+            dataset, release = label_arrays(arrays, str(path), settings, single_run), lambda: None
         else:
             dataset, release = open_dataset(path, settings)
         try:
-            layout = Layout(dataset, str(path), settings, release, like=placement)
+            layout = Layout(dataset, str(path), settings, release, like=placement, single_run=single_run)
             part, placement = layout.snapshots(), layout.placement
         finally:
             release()
@@ -45,11 +45,12 @@ def read(
                 part, cases=tuple(name if len(part) == 1 else f"{name}/{case}" for case in part.cases)
             )
         stacked |= bool(layout.case_dims)
+        undeclared |= dict.fromkeys(layout.undeclared)
         parts.append(part)
         attributes.append(dataset.attrs)
     if not (has_table or stacked or any(part.parameters for part in parts)):
         parts = _with_attributes(parts, attributes)
-    return join(parts, source), stacked
+    return FoundRuns(join(parts, source), stacked, tuple(undeclared))
 
 
 def _group(files: Sequence[Path]) -> dict[Path, list[Path]]:

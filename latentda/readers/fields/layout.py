@@ -1,14 +1,15 @@
 """What the dimensions and variables of a labelled dataset mean."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 
-from latentda.core.domain import AXES, Grid, Mesh
-from latentda.core.errors import InputError
+from latentda.core.domain import AXES, NOWHERE, Grid, Mesh
+from latentda.core.errors import InputError, abridged
 from latentda.core.snapshots import Snapshots
+from latentda.readers.fields.named import UNPLACED, NamedVariables
 from latentda.readers.fields.points import Placement, place_points, same_points, varying_axes
 from latentda.readers.fields.roles import find_roles, is_case_name
 from latentda.readers.files import reading
@@ -45,10 +46,11 @@ class _RunReader:
 
 
 class Layout:
-    """A dataset's cases, times, domain and fields. Nothing large is read until `read`.
+    """A dataset's cases, times, domain and outputs. Nothing large is read until `read`.
 
     An `observed` dataset keeps the axes along which it is flat, as a line of sensors is. One that is
-    placed `like` an earlier one shares its domain.
+    placed `like` an earlier one shares its domain. A `single_run` is all that a simulator gave for one
+    case: it has no parameters, and none of its numbers may go unread.
     """
 
     def __init__(
@@ -59,6 +61,7 @@ class Layout:
         release: Callable[[], None] = lambda: None,
         like: Placement | None = None,
         observed: bool = False,
+        single_run: bool = False,
     ) -> None:
         self.dataset, self.source = dataset, source
         self.roles = find_roles(dataset, settings.dimensions or {}, source)
@@ -68,22 +71,36 @@ class Layout:
         self.cases = (
             tuple(map(case_label, np.atleast_1d(self._values("case")))) if "case" in self.roles else ("0",)
         )
+        for axis in AXES:  # along cases and times alone, a variable called y is a result
+            if set() < set(self._dims(axis)) <= {*self.case_dims, *self.time_dims}:
+                del self.roles[axis]
         self.axes = [axis for axis in AXES if axis in self.roles]
         self.space_dims = tuple(
             dict.fromkeys(dim for axis in reversed(self.axes) for dim in self._dims(axis))
         )
-        if not self.axes or set(self.space_dims) & {*self.case_dims, *self.time_dims}:
+        if set(self.space_dims) & {*self.case_dims, *self.time_dims}:
             raise self._unclear("no coordinates x, y that all runs and times share")
-        self.fields = self._find_fields(settings.fields)
+        has_space = bool(self.space_dims or (observed and self.axes))
+        self.fields = self._find_fields(settings.fields) if has_space else {}
+        taken = {*self.roles.values(), *(name for name, _ in self.fields.values())}
+        self.named = NamedVariables(dataset, source, self.case_dims, self.time_dims, taken, self.space_dims)
+        self._choose_outputs(settings, all_results=observed or single_run)
+        if single_run:
+            self._require_one_run()
+        if not settings.fields and (single_run or not self.fields):
+            self._require_all_read()
+        if not self.fields:
+            self.axes, self.space_dims = [], ()
         sizes = {dim: dataset.sizes[dim] for dim in (*self.time_dims, *self.space_dims)}
         check_run_size(source, [len(self.fields), *sizes.values()])
         if 0 in (len(self.cases), *sizes.values()):
             raise InputError(
                 f"{source} is empty. Export it again once the simulation has written its results."
             )
-        self.placement = self._place(observed)
+        self.placement = self._place(observed) if self.fields else Placement(NOWHERE, np.zeros(0, int))
         if (
             like
+            and self.fields
             and np.array_equal(like.order, self.placement.order)
             and same_points(like.domain.points, self.placement.domain.points)
         ):
@@ -105,43 +122,49 @@ class Layout:
     def times_of(self, index: int) -> np.ndarray:
         return np.sort(self._times[index])[: np.isfinite(self._times[index]).sum()]
 
-    def units(self, parameters: Iterable[str] = ()) -> dict[str, str]:
-        named = {name: name for name in parameters} | {
-            field: name for field, (name, _) in self.fields.items()
+    def units(self) -> dict[str, str]:
+        named = {
+            name: self.named.variable_of[name] for name in (*self.parameters, *self.series, *self.numbers)
         }
+        named |= {field: name for field, (name, _) in self.fields.items()}
         named |= {new: self.roles[old] for new, old in zip(AXES, self.axes, strict=False)}
         named |= {} if self.steady else {"time": self.roles["time"]}
+        named |= {name: name for name in self._swept_parameter()}
         variables = self.dataset.variables
         units = {new: variables[old].attrs.get("units") for new, old in named.items() if old in variables}
         return {name: str(unit) for name, unit in units.items() if unit}
 
+    def named_values(self) -> list[np.ndarray]:
+        """For each case, (time, series and then number)."""
+        if not (names := self.series + self.numbers):
+            return []
+        values = np.stack([self.named.read(name, self._times.shape) for name in names], -1)
+        return [
+            run[np.argsort(t)[: np.isfinite(t).sum()]] for run, t in zip(values, self._times, strict=True)
+        ]
+
     def snapshots(self) -> Snapshots:
-        variables = self.dataset.variables
-        parameters = {
-            str(name): np.atleast_1d(variable.values).astype(float)
-            for name, variable in variables.items()
-            if variable.dims == self.case_dims
-            and variable.dtype.kind in "fiu"
-            and name not in self.roles.values()
-        }
-        swept = self.roles.get("case", "case")
-        if (
-            not parameters
-            and not is_case_name(swept)
-            and swept in variables
-            and variables[swept].dtype.kind in "fiu"
-        ):
-            parameters = {swept: self._coordinates("case").ravel()}  # a sweep along one parameter
+        parameters = {name: self.named.read(name, (len(self.cases), 1))[:, 0] for name in self.parameters}
         return Snapshots(
             cases=self.cases,
             fields=tuple(self.fields),
             domain=self.placement.domain,
-            parameters=parameters,
+            parameters=parameters | self._swept_parameter(),
             times=None if self.steady else tuple(map(self.times_of, range(len(self.cases)))),
             read_run=self.read,
-            units=self.units(parameters),
+            units=self.units(),
             source=self.source,
+            series=self.series,
+            numbers=self.numbers,
+            named_values=self.named_values(),
         )
+
+    def _swept_parameter(self) -> dict[str, np.ndarray]:
+        """The case dimension itself, where it is the one parameter of a sweep."""
+        swept, variables = self.roles.get("case", "case"), self.dataset.variables
+        if self.parameters or is_case_name(swept) or swept not in variables:
+            return {}
+        return {swept: self._coordinates("case").ravel()} if variables[swept].dtype.kind in "fiu" else {}
 
     def _unclear(self, problem: str) -> InputError:
         sizes = ", ".join(f"{dim} ({size})" for dim, size in self.dataset.sizes.items())
@@ -189,9 +212,49 @@ class Layout:
                 fields |= {part: (name, {extra[0]: index}) for index, part in enumerate(parts)}
             elif not wanted or name in wanted:
                 raise self._unclear(f"'{name}' has a dimension '{extra[0]}' of unknown meaning")
-        if not fields:
-            raise self._unclear(f"no variable spans {', '.join(sorted(needed))}")
-        return {name: fields[name] for name in choose_fields(fields, wanted, self.source)}
+        return fields
+
+    def _choose_outputs(self, settings: DataSettings, all_results: bool) -> None:
+        """Keep the outputs in `settings.fields`, and tell the scalars that are numbers from the rest."""
+        named, wanted = self.named, self.named.expand(settings.fields or ())
+        requested = {*wanted, *named.scalars} if all_results else {*wanted}
+        numbers = [
+            name
+            for name in named.scalars
+            if named.role(name) == "output"
+            or (named.role(name) is None and name in requested)
+            or (
+                named.role(name) is None
+                and named.is_labelled(name)
+                and name not in (settings.parameter_names or ())
+            )
+        ]
+        chosen = choose_fields(dict.fromkeys([*self.fields, *named.series, *numbers]), wanted, self.source)
+        results = set(numbers)
+        self.fields = {name: self.fields[name] for name in chosen if name in self.fields}
+        self.series = tuple(name for name in chosen if name in named.series)
+        self.numbers = tuple(name for name in chosen if name in results)
+        self.parameters = () if all_results else tuple(name for name in named.scalars if name not in results)
+        self.undeclared = tuple(name for name in self.parameters if named.role(name) is None)
+
+    def _require_one_run(self) -> None:
+        if len(self.cases) > 1:
+            raise InputError(
+                f"{self.source} has an axis of {len(self.cases)} that is not among its coordinates, and must "
+                f"be one run. Give time as well, or x, for {abridged(map(str, self.dataset.data_vars))}."
+            )
+        if not (self.fields or self.series or self.numbers or self.named.unread):
+            raise InputError(f"{self.source} holds no number. Give at least one field, series or number.")
+
+    def _require_all_read(self) -> None:
+        for name in self.named.unread:
+            variable = self.dataset[name]
+            if problem := variable.attrs.get(UNPLACED):
+                raise InputError(f"{self.source}: {problem}")
+            raise self._unclear(
+                f"'{name}', over ({', '.join(map(str, variable.dims))}), is not a field over all times and "
+                "points, a series over time or a number"
+            )
 
     def _find_times(self) -> np.ndarray:
         """(case, frame), NaN past the end of a shorter run."""

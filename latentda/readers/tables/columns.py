@@ -1,19 +1,23 @@
 """A table's columns as numbers or labels, with messages that point at the cell at fault."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from latentda.core.domain import AXES
-from latentda.core.errors import InputError
+from latentda.core.errors import InputError, abridged
 from latentda.readers.names import case_label, find_role, key, split_unit
 
 _GAP_WORDS = ("", "NaN", "-NaN", "NA", "N/A", "#N/A", "n.a.", "null", "None", "missing", "-", "--", "–", "—")
 GAPS = sorted({spelling for word in _GAP_WORDS for spelling in (word, word.lower(), word.upper())})
 
 _NUMBER = re.compile(r"[-+−]?(?:\d+(?:[.,'’ \xa0\u202f]\d{3})*(?:[.,]\d*)?|[.,]\d+)(?:[eEdD][-+−]?\d+)?")
+_NOT_FINITE = re.compile(r"[-+]?(?:inf|infinity|nan(?:\(\w*\))?)|\*{3,}", re.IGNORECASE)
+"""As C prints them, and the stars of a Fortran number that overflows its format."""
 _GROUPED = r"[-+]?[1-9]\d{0,2}"
 
 
@@ -37,6 +41,8 @@ class Table:
     source: str
     decimal_comma: bool = False
     row: str = "line"
+    row_labels: tuple[str, ...] | None = None
+    """A first column without a header, as pandas writes its index, if it tells the rows apart."""
 
     @property
     def headers(self) -> list[str]:
@@ -63,23 +69,26 @@ class Table:
         return InputError(f"{self.source}, {self.row} {self.lines[index]}, column '{header}': {problem}")
 
     def lacks(self, what: str, mend: str) -> InputError:
-        return InputError(
-            f"{self.source} has no {what}; its columns are {', '.join(self.headers[:20])}. {mend}"
-        )
+        return InputError(f"{self.source} has no {what}; its columns are {abridged(self.headers)}. {mend}")
 
     def is_text(self, header: str) -> bool:
         """Whether a column holds no number at all, as one of notes does."""
+        column = self._column(header)
+        if column.dtype.kind in "fiu":
+            return bool(pd.isna(column.to_numpy()).all())
         return not any(
             re.match(r"\W*\d", cell) and not re.match(r"\d+[-/:]\d+[-/:.]?\d", cell)
-            for cell in self._column(header).dropna().astype(str)
+            for cell in map(str, column.dropna().unique())
         )
+
+    def floats(self, header: str) -> np.ndarray:
+        """The column as a program wrote it, with its gaps and infinities."""
+        column = self._column(header)
+        return column.to_numpy(float, na_value=np.nan) if column.dtype.kind in "fiu" else self._parse(header)
 
     def numbers(self, header: str, required: np.ndarray | bool = False) -> np.ndarray:
         """The column as floats, NaN in its gaps. The `required` rows must have none."""
-        column = self._column(header)
-        values = (
-            column.to_numpy(float, na_value=np.nan) if column.dtype.kind in "fiu" else self._parse(header)
-        )
+        values = self.floats(header)
         if np.isinf(values).any():
             raise self.error(np.isinf(values).argmax(), header, "infinite. Give a number or leave it empty.")
         if (gaps := np.isnan(values) & required).any():
@@ -106,8 +115,12 @@ class Table:
             )
         return tuple(labels[codes])
 
+    @cached_property
+    def _name_counts(self) -> Counter[str]:
+        return Counter(split_unit(header)[0] for header in self.cells.columns)
+
     def _column(self, header: str) -> pd.Series:
-        if sum(split_unit(name)[0] == split_unit(header)[0] for name in self.cells.columns) > 1:
+        if self._name_counts[split_unit(header)[0]] > 1:
             raise InputError(f"{self.source} has two columns named '{header}'. Rename or remove one.")
         return self.cells[header]
 
@@ -125,6 +138,8 @@ class Table:
     def _number(self, cell: str) -> float:
         if cell.lower() in GAPS:
             return np.nan
+        if _NOT_FINITE.fullmatch(cell):
+            return np.nan if "nan" in cell.lower() else np.inf
         cell = cell.removeprefix("'")  # a spreadsheet's mark for text
         if is_number(cell):
             cell = re.sub(r"['’\s]", "", cell).replace("−", "-").lower().replace("d", "e")

@@ -9,10 +9,8 @@ import numpy as np
 from latentda.core.errors import InputError
 from latentda.readers.names import key, split_unit
 from latentda.readers.tables.columns import Table
+from latentda.readers.tables.identifiers import case_header, label_headers, value_headers
 from latentda.readers.tables.parsing import TableSource, read_table
-
-RUN_NAMES = ("file", "filename", "file_name", "folder", "path", "name", "id", "sample", "member")
-"""Headers that name the cases of a table with no case column."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,20 +21,22 @@ class ParameterTable:
     source: str
     units: Mapping[str, str] = field(default_factory=dict)
     """Where a header gives one, as in 'density [kg/m3]'."""
+    row_labels: tuple[str, ...] | None = None
+    """As in `Table`. They may name the cases, or only count the rows."""
+
+    def __len__(self) -> int:
+        return len(next(iter(self.values.values())))
 
 
 def read_parameter_table(source: TableSource, wanted: Sequence[str] | None = None) -> ParameterTable:
     """Every column of numbers or, with `wanted`, those of them that are present, spelled as wanted."""
-    run_names = [name for name in RUN_NAMES if name not in map(key, wanted or ())]
-    table = read_table(source, wanted or (), run_names)
-    case = table.role("case") or next(
-        (h for name in run_names for h in table.headers if key(h) == name), None
-    )
-    headers = [header for header in table.headers if header != case and key(header) not in run_names]
+    table = read_table(source, wanted or (), label_headers(wanted or ()))
+    case = case_header(table, wanted or ())
+    headers = value_headers(table, wanted or ())
     if wanted is None:
         columns = {split_unit(header)[0]: header for header in headers if not table.is_text(header)}
     else:
-        columns = _match(table, headers, wanted)
+        columns = match_parameters(table, headers, wanted)
     if not columns:
         what = "column of numbers" if wanted is None else f"column for any of {', '.join(wanted)}"
         raise table.lacks(what, "Give a column per parameter and a row per case.")
@@ -45,6 +45,7 @@ def read_parameter_table(source: TableSource, wanted: Sequence[str] | None = Non
         values={name: table.numbers(header, required=True) for name, header in columns.items()},
         source=table.source,
         units={name: unit for name, header in columns.items() if (unit := split_unit(header)[1])},
+        row_labels=table.row_labels,
     )
 
 
@@ -59,7 +60,8 @@ def positions_in(table: Table, required: np.ndarray | bool = True) -> np.ndarray
     return np.stack([table.numbers(header, required) for header in table.axes()], -1)
 
 
-def _match(table: Table, headers: list[str], wanted: Sequence[str]) -> dict[str, str]:
+def match_parameters(table: Table, headers: list[str], wanted: Sequence[str]) -> dict[str, str]:
+    """The header of each `wanted` name that has one. A near miss is refused."""
     columns = {}
     for name in wanted:
         exact = [header for header in headers if name in (header, split_unit(header)[0])]
@@ -69,10 +71,10 @@ def _match(table: Table, headers: list[str], wanted: Sequence[str]) -> dict[str,
         if found:
             columns[name] = found[0]
     spare = {key(header): header for header in headers if header not in columns.values()}
-    for name in wanted:
+    for name in (name for name in wanted if name not in columns):
         near = difflib.get_close_matches(key(name), spare, n=1, cutoff=0.75)
         near += [other for other in spare if other.startswith(f"{key(name)}_")]
-        if name not in columns and near:
+        if near:
             raise InputError(
                 f"{table.source}: column '{spare[near[0]]}' is not a parameter. "
                 f"Rename it '{name}' or remove it."

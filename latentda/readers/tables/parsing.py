@@ -1,10 +1,10 @@
 """The one reader of tables: CSV, TSV, Excel and data frames, as people and spreadsheets save them."""
 
-import csv
 import io
 import os
 import re
 import zipfile
+from collections import Counter
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import TypeAlias
@@ -14,15 +14,14 @@ import pandas as pd
 
 from latentda.core.errors import InputError, require_known
 from latentda.readers.files import reading, require_path
-from latentda.readers.names import ALIASES, key
+from latentda.readers.names import ALIASES, WORKBOOK, case_label, key, split_unit
 from latentda.readers.tables.columns import GAPS, Table, is_number, shows_decimal_comma
+from latentda.readers.tables.header import EmptyTableError, find_header, header_score, split_line
 
 TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 MAX_BYTES = 2**30
-MAX_COLUMNS = 20_000
 HEAD_LINES = 200
-DELIMITERS = ("\t", ";", "|", ",", " ")
 _SYMBOL = r"(?:[kMcmµμun°]?(?:m|s|g|Pa|K|C|N|W|J|V|Hz|l|L|bar|mol|rad)|sec|min|h|deg|1)(?:\^?-?\d|[²³])?"
 UNIT = re.compile(rf"[\[(].*[\])]|[-%]?|{_SYMBOL}(?:[ /.*·]{_SYMBOL})*", re.IGNORECASE)
 
@@ -30,30 +29,41 @@ UNIT = re.compile(rf"[\[(].*[\])]|[-%]?|{_SYMBOL}(?:[ /.*·]{_SYMBOL})*", re.IGN
 def read_table(source: TableSource, expected: Iterable[str] = (), labels: Iterable[str] = ()) -> Table:
     """`expected` names tell the header from a title. Columns named in `labels` stay text, as cases do."""
     if isinstance(source, pd.DataFrame):
-        frame = source.reset_index(drop=not any(source.index.names))
-        frame.index += 1
-        return Table(frame.rename(columns=lambda name: str(name).strip()), "the data frame", row="row")
-
+        return _from_frame(source)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"A table is a file's path or a data frame, not a {type(source).__name__}.")
     labels = {*ALIASES["case"], *ALIASES["sensor"], *labels}
     hints = {key(name) for name in expected}.union(labels, *ALIASES.values())
     name = os.fspath(source)
-    workbook = re.fullmatch(r"(.*\.xls[xm])(?::(.+))?", name, re.IGNORECASE)
-    path = Path(workbook[1] if workbook else name).expanduser()
+    if workbook := WORKBOOK.fullmatch(name):
+        return _parse(_sheet_as_text(Path(workbook[1]).expanduser(), workbook[2], hints), name, hints, labels)
+    with reading(name, "a table"):
+        return _parse(read_text(Path(name).expanduser()), name, hints, labels)
+
+
+def read_text(path: Path) -> str:
     require_path(path)
     _check_size(path, path.stat().st_size)
-    if workbook:
-        return _parse(_sheet_as_text(path, workbook[2], hints), name, hints, labels)
-    with reading(name, "a table"):
+    with reading(path, "a table"):
         try:
             text = path.read_text(encoding="utf-8-sig")
         except UnicodeDecodeError as error:
             raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from error
     if "\0" in text:
         raise InputError(f"{path} is damaged or is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.")
-    with reading(name, "a table"):
-        return _parse(text, name, hints, labels)
+    return text
+
+
+def _from_frame(given: pd.DataFrame) -> Table:
+    if given.empty:
+        raise EmptyTableError("The data frame is empty. Give it at least one row of values.")
+    in_index = [name for name in given.index.names if name is not None and name not in given.columns]
+    frame = (given.reset_index(in_index) if in_index else given).reset_index(drop=True)
+    frame.index += 1
+    frame = _with_indexed_names(frame.rename(columns=lambda name: str(name).strip()))
+    return Table(
+        frame, "the data frame", row="row", row_labels=None if in_index else _row_labels(given.index)
+    )
 
 
 def _check_size(path: Path, size: int) -> None:
@@ -64,6 +74,7 @@ def _check_size(path: Path, size: int) -> None:
 
 
 def _sheet_as_text(path: Path, sheet: str | None, hints: Collection[str]) -> str:
+    require_path(path)
     with reading(path, "an Excel workbook"):
         with zipfile.ZipFile(path) as archive:
             _check_size(path, sum(member.file_size for member in archive.infolist()))
@@ -71,7 +82,7 @@ def _sheet_as_text(path: Path, sheet: str | None, hints: Collection[str]) -> str
     if sheet is None:
         heads = {name: cells.head(HEAD_LINES).map(str).to_numpy().tolist() for name, cells in sheets.items()}
         scores = {
-            name: max((_header_score(row, hints)[0] for row in rows), default=-1)
+            name: max((header_score(row, hints)[0] for row in rows), default=-1)
             for name, rows in heads.items()
         }
         sheet, *rivals = (name for name, score in scores.items() if score == max(scores.values()))
@@ -83,45 +94,9 @@ def _sheet_as_text(path: Path, sheet: str | None, hints: Collection[str]) -> str
     return sheets[sheet].to_csv(sep="\t", header=False, index=False, lineterminator="\n")
 
 
-def _split(line: str, delimiter: str) -> list[str]:
-    line = line.strip() if delimiter == " " else line
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
-
-
-def _header_score(row: list[str], hints: Collection[str]) -> tuple[int, int]:
-    """The header has the most expected names or, failing any, the most text."""
-    matches = len({key(cell) for cell in row}.intersection(hints))
-    return matches, sum(bool(cell) and (matches > 0 or not is_number(cell)) for cell in row)
-
-
-def _find_header(head: list[str], source: str, hints: Collection[str]) -> tuple[str, int, list[list[str]]]:
-    """The delimiter, the header's index, and `head` as cells."""
-    head = [re.sub(r"^\s*[#%]+ *", "", line) for line in head]
-    splits = {delimiter: [_split(line, delimiter) for line in head] for delimiter in DELIMITERS}
-    if max(len(row) for rows in splits.values() for row in rows) > MAX_COLUMNS:
-        raise InputError(f"{source} has over {MAX_COLUMNS:,} columns, the limit. Give a row per reading.")
-    numbers = {d: sum(is_number(cell) for row in rows for cell in row) for d, rows in splits.items()}
-    if not any(numbers.values()):
-        raise InputError(f"{source} holds no numbers. It needs a header and at least one row of values.")
-
-    def rank(delimiter: str) -> tuple[bool, int, int]:
-        named, width = max(_header_score(row, hints) for row in splits[delimiter])
-        # Spaces also part the words of a title and the thousands of a number, so they come last.
-        return numbers[delimiter] > 0 and width > 1 and delimiter != " ", numbers[delimiter], named
-
-    delimiter = max(DELIMITERS, key=rank)
-    rows = splits[delimiter]
-    start = max(range(len(rows)), key=lambda index: _header_score(rows[index], hints))
-    if _header_score(rows[start], hints) == (0, 0):
-        raise InputError(f"{source} has no header. Add a first line that names the columns.")
-    if len(rows[start]) == 1:  # any comma in a lone column is a decimal comma
-        delimiter = "\t"
-    return delimiter, start, splits[delimiter]
-
-
 def _parse(text: str, source: str, hints: Collection[str], labels: Collection[str]) -> Table:
     head = [line.rstrip("\n") for _, line in zip(range(HEAD_LINES), io.StringIO(text[: 2**20]), strict=False)]
-    delimiter, start, rows = _find_header(head or [""], source, hints)
+    delimiter, start, rows = find_header(head or [""], source, hints)
     header, start = rows[start], start + 1
     if start < len(rows) and not any(map(is_number, rows[start])) and all(map(UNIT.fullmatch, rows[start])):
         start += 1
@@ -131,7 +106,11 @@ def _parse(text: str, source: str, hints: Collection[str], labels: Collection[st
     if "#" in body:
         body = re.sub(r"(?m)^#(?: .*)?$", "", body)
     last = body[body.rfind("\n") + 1 :]
-    if last.strip() and len(_split(last, delimiter)) < len(header) and re.match(r"[^A-Za-z]*$|.*\d$", last):
+    if (
+        last.strip()
+        and len(split_line(last, delimiter)) < len(header)
+        and re.match(r"[^A-Za-z]*$|.*\d$", last)
+    ):
         line = text.count("\n") + 1
         raise InputError(f"{source}, line {line}: the file ends in mid-row. Complete or remove that line.")
 
@@ -170,5 +149,21 @@ def _parse(text: str, source: str, hints: Collection[str], labels: Collection[st
     ):
         frame = frame.iloc[:-1]
     if frame.empty:
-        raise InputError(f"{source} has no rows below its header. Add at least one.")
-    return Table(frame.loc[:, frame.columns != ""], source, comma)
+        raise EmptyTableError(f"{source} has no rows below its header. Add at least one.")
+    row_labels = None if header[0] else _row_labels(frame.iloc[:, 0])
+    return Table(_with_indexed_names(frame.loc[:, frame.columns != ""]), source, comma, row_labels=row_labels)
+
+
+def _row_labels(column: pd.Series | pd.Index) -> tuple[str, ...] | None:
+    return tuple(map(case_label, column)) if column.is_unique else None
+
+
+def _with_indexed_names(frame: pd.DataFrame) -> pd.DataFrame:
+    """k(1) beside k(2) as k_1 and k_2, since those brackets hold no unit."""
+    parts = [split_unit(header) for header in frame.columns]
+    counts = Counter(name for name, inside in parts if inside.isdecimal())
+    headers = [
+        f"{name}_{inside}" if counts[name] > 1 and inside.isdecimal() else header
+        for header, (name, inside) in zip(frame.columns, parts, strict=True)
+    ]
+    return frame.set_axis(headers, axis=1)

@@ -1,0 +1,56 @@
+"""A long table, in which one column names the output that another holds the value of."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from latentda.core.errors import InputError
+from latentda.readers.names import ALIASES, find_uncertainties, split_unit
+from latentda.readers.tables.columns import Table
+from latentda.readers.tables.identifiers import find_header_among
+
+OUTPUT_NAMES = (
+    *ALIASES["sensor"],
+    *("output", "variable", "quantity", "series", "observation", "gauge", "well", "piezometer", "site"),
+    *("location", "channel", "obs_name", "obsnme"),
+)
+"""Headers of a column that names outputs."""
+
+
+def spread_by_label(
+    table: Table, label: str, headers: Sequence[str], cases: np.ndarray
+) -> tuple[Table, list[str]] | None:
+    """The table with a column for each label, and what becomes of `headers`, which are its measured columns.
+
+    None unless just one of them, apart from its uncertainty, holds the values. Columns that are constant in
+    each of the `cases` (row,) describe the case, and stay as they are.
+    """
+    uncertainties = find_uncertainties(headers)
+    numeric = [h for h in headers if h != label and h not in uncertainties.values() and not table.is_text(h)]
+    if len(numeric) > 1:
+        numeric = [h for h in numeric if table.cells[h].groupby(cases).nunique().max() > 1]
+    if len(numeric) != 1:
+        return None
+    suffixes = {numeric[0]: ""} | {uncertainties[h]: "_std" for h in numeric if h in uncertainties}
+    names, codes = table.labels(label, ~np.isnan(table.floats(numeric[0])))
+    spread = {}
+    for header, suffix in suffixes.items():
+        values, unit = table.floats(header), split_unit(header)[1]
+        for code, name in enumerate(names):
+            if name:
+                spread[f"{name}{suffix} [{unit}]" if unit else f"{name}{suffix}"] = np.where(
+                    codes == code, values, np.nan
+                )
+    rest = table.cells.drop(columns=list(suffixes))
+    if clash := spread.keys() & set(rest.columns):
+        raise InputError(
+            f"{table.source}: '{clash.pop()}' is both a column and a name in '{label}'. Rename one."
+        )
+    cells = pd.concat([rest, pd.DataFrame(spread, rest.index)], axis=1)
+    return replace(table, cells=cells), [*spread, *(h for h in headers if h != label and h not in suffixes)]
+
+
+def label_header(table: Table) -> str | None:
+    return find_header_among(table, OUTPUT_NAMES)

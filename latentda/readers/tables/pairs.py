@@ -1,0 +1,37 @@
+"""A file of results with one name and one value on each line."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from latentda.core.errors import InputError
+from latentda.readers.tables.columns import Table, is_number, shows_decimal_comma
+from latentda.readers.tables.parsing import read_text
+
+_PAIR = re.compile(r'"?([^\W\d][^=:,;\t"]*?)"?(?:\s*[=:,;\t]\s*|\s+)"?([^\s=:;"]*?)"?[,;]?')
+_FAILED = re.compile(r"[-+]?(?:nan|inf|infinity)|\*+", re.IGNORECASE)
+
+
+def read_pairs(path: Path) -> Table | None:
+    """Lines of `name value`, `name = value` or `name,value` as one row, or None for any other file."""
+    lines = (line.partition("#")[0].strip() for line in read_text(path).splitlines())
+    pairs: list[tuple[str, str]] = []
+    for index, line in enumerate(line for line in lines if line.strip(",;")):
+        match = _PAIR.fullmatch(line)
+        if match and _is_value(match[2]) and not any(map(is_number, match[1].split())):
+            pairs.append((match[1].strip(), match[2]))
+        elif index > 0:  # only the first line may be a header or a title
+            return None
+    if not pairs:
+        return None
+    names, values = zip(*pairs, strict=True)
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"{path} gives '{twice}' twice. Keep one, or write a table with a time column.")
+    cells = pd.DataFrame([values], columns=list(names), index=[1], dtype=object)
+    return Table(cells, str(path), any(map(shows_decimal_comma, values)), row="row")
+
+
+def _is_value(cell: str) -> bool:
+    return is_number(cell) or _FAILED.fullmatch(cell) is not None
