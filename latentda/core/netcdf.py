@@ -184,7 +184,7 @@ def write_snapshots(
 
         for name, (_, values) in variables.items():
             file[name][:] = values
-        for index in range(len(snapshots)):
+        for index in range(len(snapshots) if snapshots.fields else 0):
             for name, values in layout.fields_of(index).items():
                 file[name][index] = values
 

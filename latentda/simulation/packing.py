@@ -11,8 +11,8 @@ from latentda.core.errors import InputError
 from latentda.core.netcdf import write_snapshots
 from latentda.core.snapshots import Snapshots
 from latentda.readers.fields.netcdf import open_dataset
-from latentda.readers.runs import same_points
 from latentda.readers.settings import DataSettings
+from latentda.simulation.screening import require_same_layout
 from latentda.simulation.settings import Range
 from latentda.simulation.simulator import Point, Run
 
@@ -38,36 +38,25 @@ def check_extension(extend: Snapshots, ranges: Mapping[str, Range], out: Path) -
                 f"{span.units}. Use the same units."
             )
     if _replaces_source(extend, out):
-        kept = {"case", "time", "point", "cells", *extend.domain.axes, *extend.fields, *extend.parameters}
+        kept = {"case", "time", "point", "cells", *extend.domain.axes, *extend.outputs, *extend.parameters}
         file = _header(out)
         lost = [str(name) for name in file.variables if name not in kept]
         if file.sizes.get("case") != len(extend):
             lost.append("some cases")
-        if file.sizes.get("time", 1) != len(extend.all_times()):
+        if not _has_all_times(extend, file):
             lost.append("some times")
         if lost:
             raise InputError(f"Extending {out} in place would lose {', '.join(lost)}. Choose another out=.")
 
 
+def _has_all_times(extend: Snapshots, file: xr.Dataset) -> bool:
+    if "time" in file and file["time"].ndim > 1:  # each case has its own
+        return int(file["time"].count()) == sum(map(len, extend.times or ()))
+    return file.sizes.get("time", 1) == len(extend.all_times())
+
+
 def _replaces_source(extend: Snapshots, out: Path) -> bool:
     return out.exists() and out.resolve() == Path(extend.source).resolve()
-
-
-def require_same_layout(case: str, run: Run, reference: Run, source: str) -> None:
-    ours, theirs = run.domain, reference.domain
-    if set(run.fields) != set(reference.fields):
-        fault = f"has the fields {', '.join(run.fields)}, but {source} has {', '.join(reference.fields)}"
-    elif (run.times is None) != (reference.times is None):
-        fault = f"and {source} are not both steady or both transient"
-    elif ours.shape != theirs.shape:
-        fault = f"has {ours.shape} points, but {source} has {theirs.shape}"
-    elif not same_points(ours.points, theirs.points):
-        fault = f"has its points at other positions than {source}"
-    elif odd := [name for name, unit in run.units.items() if reference.units.get(name, unit) != unit]:
-        fault = f"has {odd[0]} in {run.units[odd[0]]}, but {source} has it in {reference.units[odd[0]]}"
-    else:
-        return
-    raise InputError(f"Case {case} {fault}. Make the flow give the same fields on the same points.")
 
 
 def pack(
@@ -83,8 +72,10 @@ def pack(
     layout, source = (first, f"case {cases[0]}") if extend is None else (Run.first_of(extend), extend.source)
     old_cases: Sequence[str] = () if extend is None else extend.cases
     times = [] if extend is None else list(extend.times or ())
+    named_values = [] if extend is None else list(extend.named_values)
     for case in cases:
         require_same_layout(case, run := load(case), layout, source)  # other jobs ran some of them
+        named_values.append(run.values_of(layout.named))
         if run.times is not None:
             times.append(_snapped(run.times, times[0]) if times else run.times)
 
@@ -105,6 +96,9 @@ def pack(
         },
         times=tuple(times) or None,
         read_run=read_run,
+        series=layout.series,
+        numbers=layout.numbers,
+        named_values=named_values if layout.named else (),
         units={
             **{name: span.units for name, span in ranges.items() if span.units},
             **first.units,
@@ -126,6 +120,9 @@ def _attributes(path: Path) -> dict[str, dict[str, Any]]:
 
 
 def _header(path: Path) -> xr.Dataset:
+    """The file's names, attributes and times."""
     dataset, close = open_dataset(path, DataSettings())
+    if "time" in dataset:
+        dataset.variables["time"].load()
     close()
     return dataset

@@ -1,8 +1,9 @@
 """What a campaign asks of a simulator, and what it gets back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -30,17 +31,51 @@ class Run:
     times: np.ndarray | None
     values: np.ndarray  # (time, field, point)
     units: Mapping[str, str]
+    series: tuple[str, ...] = ()
+    numbers: tuple[str, ...] = ()
+    named_values: np.ndarray = field(default_factory=lambda: np.zeros((1, 0)))  # (time, named output)
+    ignored: tuple[str, ...] = ()
+    """What the simulator gave that is neither an output nor a coordinate."""
 
     @classmethod
     def first_of(cls, snapshots: Snapshots) -> "Run":
-        times = None if snapshots.times is None else snapshots.times[0]
-        return cls(snapshots.domain, snapshots.fields, times, snapshots.read_run(0), snapshots.units)
+        return cls(
+            domain=snapshots.domain,
+            fields=snapshots.fields,
+            times=None if snapshots.times is None else snapshots.times[0],
+            values=snapshots.read_run(0),
+            units=snapshots.units,
+            series=snapshots.series,
+            numbers=snapshots.numbers,
+            named_values=snapshots.read_named(0),
+        )
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        return self.series + self.numbers
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.fields + self.named
+
+    def values_of(self, names: Iterable[str]) -> np.ndarray:
+        """Some named outputs, as (time, name)."""
+        columns = {name: column for column, name in enumerate(self.named)}
+        return self.named_values[:, [columns[name] for name in names]]
+
+    def without(self, names: Collection[str]) -> "Run":
+        """The run less some named outputs."""
+        series = tuple(name for name in self.series if name not in names)
+        numbers = tuple(name for name in self.numbers if name not in names)
+        return replace(self, series=series, numbers=numbers, named_values=self.values_of(series + numbers))
 
 
 class Simulator(ABC):
     """Refuses bad settings when it is made, before any case runs. `run` is called from several threads."""
 
     batch_size = 1
+    retries = 0
+    """How often a batch that has a failure is run again."""
     solid_cells = False
     """Whether a point may be NaN throughout a run."""
     fingerprint = ""
@@ -49,6 +84,10 @@ class Simulator(ABC):
     @abstractmethod
     def run(self, points: Sequence[Point], folder: Path) -> list[Run]:
         """Solve at most `batch_size` cases. `folder` does not exist yet; it is kept if the case fails."""
+
+    def supervised(self) -> AbstractContextManager[None]:
+        """Surrounds all runs. On leaving it, those still under way are ended if they can be."""
+        return nullcontext()
 
     def close(self) -> None:  # noqa: B027 - most simulators hold nothing
         """Release what the runs needed."""

@@ -21,6 +21,7 @@ class WorkFolder:
 
     def __init__(self, out: Path, job: int, jobs: int) -> None:
         self.path = out.with_name(f"{out.name}.work")
+        self.failed_path = out.with_name(f"{out.name}.failed")
         self._job, self._jobs = job, jobs
         self._manifest = self.path / "campaign.json"
         self._lock = self.path / "campaign.lock"
@@ -81,6 +82,10 @@ class WorkFolder:
             "fields": run.fields,
             "times": run.times,
             "units": json.dumps(dict(run.units)),
+            "series": run.series,
+            "numbers": run.numbers,
+            "named_values": run.named_values,
+            "ignored": run.ignored,
         }
         if isinstance(run.domain, Grid):
             arrays |= dict(zip(run.domain.axes, run.domain.coordinates, strict=True))
@@ -92,9 +97,29 @@ class WorkFolder:
     def load(self, case: str) -> Run:
         with np.load(self.path / f"{case}.npz") as file:
             axes = tuple(file[axis] for axis in "xyz" if axis in file)
-            domain = Grid(axes) if axes else Mesh(file["points"], file.get("cells"))
-            units = json.loads(file["units"].item())
-            return Run(domain, tuple(file["fields"].tolist()), file.get("times"), file["values"], units)
+
+            def names(key: str) -> tuple[str, ...]:
+                return tuple(map(str, file.get(key, ())))
+
+            values = file["values"]
+            return Run(
+                domain=Mesh(file["points"], file.get("cells")) if "points" in file else Grid(axes),
+                fields=names("fields"),
+                times=file.get("times"),
+                values=values,
+                units=json.loads(file["units"].item()),
+                series=names("series"),
+                numbers=names("numbers"),
+                named_values=file.get("named_values", np.zeros((len(values), 0))),
+                ignored=names("ignored"),
+            )
+
+    def set_aside(self, folder: Path) -> Path:
+        """Move the folder of a failed case to where it outlasts the campaign."""
+        kept = self.failed_path / folder.name
+        shutil.rmtree(kept, ignore_errors=True)
+        self.failed_path.mkdir(exist_ok=True)
+        return folder.rename(kept)
 
     def remove(self) -> None:
         shutil.rmtree(self.path)

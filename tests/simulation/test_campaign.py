@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -185,6 +186,12 @@ def test_function_may_be_named_by_file_or_module_and_return_a_dataset(out, monke
         (lambda a: np.ones(3), {}, "returned ndarray"),
         (lambda a: {**ramp(a), "v": np.ones((2, 3, 3))}, {}, "one shape"),
         (lambda a: {"x": X, "a": X}, {}, "also a field"),
+        (lambda a: {**wells(a), "a": -a}, {}, "also a field, another output"),
+        (lambda a: {"a": a}, {}, "only its parameters"),
+        (lambda a: {**wells(a), "dh/dt": TIMES}, {}, "NetCDF cannot hold the name 'dh/dt'"),
+        (lambda a: {**wells(a), "short": np.ones(5)}, {}, "short"),
+        (lambda a: {f"q{a}": 1.0}, {}, "has the numbers q1"),
+        (lambda a: {"time": [2, 1, 2], "well": [1, 2, 3]}, {}, "two frames at time 2"),
         (ramp, {"shard": (2, 2)}, "shard"),
         (ramp, {"workers": 0}, "workers"),
     ],
@@ -192,3 +199,90 @@ def test_function_may_be_named_by_file_or_module_and_return_a_dataset(out, monke
 def test_mistakes_get_one_message(out, function, settings, message):
     with pytest.raises(InputError, match=message):
         simulate(flow_of(function), out, cases=2, **settings)
+
+
+def wells(a):
+    return {"time": TIMES, "well": a / 3 + TIMES, "baseflow": a / 7}
+
+
+def assert_holds_wells(path, cases):
+    data = xr.load_dataset(path)
+    assert data.case.values.tolist() == list(cases)
+    np.testing.assert_array_equal(data.well, data.a / 3 + data.time)
+    np.testing.assert_array_equal(data.baseflow, data.a / 7)
+    return data
+
+
+@pytest.mark.parametrize("fields", [lambda a: {}, ramp])
+def test_series_and_numbers_survive_shards_and_extension(out, fields):
+    flow = flow_of(lambda a: fields(a) | wells(a))
+    for job in range(2):
+        simulate(flow, out, cases=3, shard=(job, 2))
+    simulate(flow, out, cases=2, extend=read_snapshots(out), overwrite=True)
+    assert set(assert_holds_wells(out, range(5)).variables) == {"case", "a", *wells(1), *fields(1)}
+
+
+def test_outputs_are_matched_by_name_and_not_by_order(out):
+    def shuffled(a):
+        outputs = [*wells(a).items(), ("other", -TIMES), ("more", -1.0)]
+        return dict(outputs if a < 2 else outputs[::-1])
+
+    simulate(flow_of(shuffled), out, points={"a": [1, 2]})
+    assert_holds_wells(out, range(2))
+
+
+def test_runs_with_their_own_times_can_be_extended_in_place(out):
+    flow = flow_of(lambda a: {"time": a * TIMES, "well": a + a * TIMES})
+    simulate(flow, out, cases=2)
+    for _ in range(2):
+        simulate(flow, out, cases=2, extend=read_snapshots(out), overwrite=True)
+    data = xr.load_dataset(out)
+    assert data.well.sizes == {"case": 6, "step": 2}
+    np.testing.assert_allclose(data.well, data.a + data.time)
+
+
+@pytest.mark.parametrize("index", [[], ["time"]])
+def test_a_frame_is_a_table_of_one_run(out, index):
+    def table(a):
+        frame = pd.DataFrame({"time": TIMES, "well [m]": a / 3 + TIMES})
+        return frame.set_index(index) if index else frame
+
+    simulate(flow_of(table), out, cases=2)
+    data = xr.load_dataset(out)
+    np.testing.assert_array_equal(data.well, data.a / 3 + data.time)
+    assert data.well.units == "m"
+
+
+def test_a_repeated_parameter_is_stored_once_and_text_is_mentioned(out):
+    report = simulate(flow_of(lambda a: {**wells(a), "a": round(a, 4), "status": "fine"}), out, cases=2)
+    assert "Not kept, being no field, series or number: status." in str(report)
+    assert assert_holds_wells(out, range(2)).a.latentda_role == "parameter"
+
+
+def test_a_mask_beside_the_fields_of_a_dataset_is_mentioned(out):
+    def masked(a):
+        variables = {"u": (("time", "y", "x"), ramp(a)["u"]), "mask": (("y", "x"), np.ones((3, 4)))}
+        return xr.Dataset(variables, {"x": X, "y": Y, "time": TIMES})
+
+    assert simulate(flow_of(masked), out, cases=2).ignored == ("mask",)
+    assert_holds_ramps(out, range(2))
+
+
+def test_a_series_or_number_that_is_not_finite_fails_its_case(out):
+    faults = {2: {"baseflow": np.nan}, 3: {"well": np.array([0, np.inf])}}
+    report = simulate(flow_of(lambda a: wells(a) | faults.get(a, {})), out, points={"a": [1, 2, 3]})
+    assert report.failed == {
+        "1": "at a=2: baseflow is not finite",
+        "2": "at a=3: well is not finite at time 0.2",
+    }
+    assert_holds_wells(out, [0])
+
+
+def test_a_work_folder_from_before_named_outputs_resumes(out):
+    simulate(flow_of(ramp), out, cases=2, shard=(0, 2))
+    saved = out.parent / "runs.nc.work/0.npz"
+    with np.load(saved) as file:
+        older = {key: file[key] for key in ("values", "fields", "times", "units", "x", "y")}
+    np.savez(saved, **older)
+    simulate(flow_of(ramp), out, cases=2, shard=(1, 2))
+    assert_holds_ramps(out, range(2))

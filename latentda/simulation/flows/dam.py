@@ -19,14 +19,13 @@ from latentda.simulation.flows.dam_case import (
     column_centres,
     write_dam_case,
 )
-from latentda.simulation.flows.foam import require_programs, run_commands
+from latentda.simulation.flows.foam import FoamSimulator
 from latentda.simulation.settings import DamFlow
 from latentda.simulation.simulator import (
     VELOCITY_UNITS,
     CaseError,
     Point,
     Run,
-    Simulator,
     cell_centres,
     frame_times,
     require_positive,
@@ -36,19 +35,19 @@ COMMANDS = ("blockMesh", "interFoam")
 X, Y = cell_centres(0, WIDTH, 64), cell_centres(0, HEIGHT, 64)
 
 
-class Dam(Simulator):
+class Dam(FoamSimulator):
     def __init__(self, flow: DamFlow, design: Design) -> None:
         require_positive(design, DamFlow().ranges)
         if (highest := design["barrier_height"].max()) >= HEIGHT:
             raise InputError(f"barrier_height goes up to {highest:g}. Keep it below the tank's {HEIGHT} m.")
-        self.times, self.timeout = frame_times(flow.duration, flow.frames), flow.timeout
-        require_programs(COMMANDS)
+        self.times = frame_times(flow.duration, flow.frames)
+        super().__init__(COMMANDS, flow.timeout)
         self.foamlib = import_extra("foamlib", "openfoam", "OpenFOAM's output")
 
     def run(self, points: Sequence[Point], folder: Path) -> list[Run]:
         (point,) = points
         write_dam_case(folder, point, self.times)
-        run_commands(folder, COMMANDS, self.timeout)
+        self.solve(folder)
         written = list(self.foamlib.FoamCase(folder))[1:]
         if len(written) != len(self.times):
             raise CaseError(f"interFoam wrote {len(written)} of {len(self.times)} frames")

@@ -6,21 +6,16 @@ import inspect
 import runpy
 import sys
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from pickle import PicklingError
 from queue import SimpleQueue
 from typing import Any
 
-import numpy as np
-import xarray as xr
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from latentda.core.errors import InputError
-from latentda.readers.fields.arrays import POINTS, label_arrays
-from latentda.readers.fields.layout import Layout
-from latentda.readers.names import CELLS
-from latentda.readers.settings import DataSettings
+from latentda.simulation.flows.returned import as_run
 from latentda.simulation.settings import PythonFlow
 from latentda.simulation.simulator import CaseError, Point, Run, Simulator
 
@@ -99,24 +94,4 @@ def _call(function: Callable[..., Any] | str, point: Point) -> Run:
     except (Exception, SystemExit) as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         raise CaseError(f"{error!r} in {Path(place.filename).name}, line {place.lineno}") from error
-    return _as_run(output)
-
-
-def _as_run(output: Any) -> Run:
-    source = "the output of flow.function"
-    if not isinstance(output, Mapping):
-        raise CaseError(
-            f"flow.function returned {type(output).__name__}. Return an xarray Dataset, or a dict of arrays: "
-            "the coordinates x, y and time, and each field over (time, y, x)"
-        )
-    try:
-        dataset = output if isinstance(output, xr.Dataset) else label_arrays(output, source, DataSettings())
-        snapshots = Layout(dataset, source, DataSettings()).snapshots()
-    except InputError as error:
-        raise CaseError(str(error)) from error
-    if len(snapshots) > 1:
-        raise CaseError(f"{source} has an axis that is not among its coordinates. Return time as well")
-    for name, array in output.items():
-        if np.ndim(array) > 1 and name not in (*dataset.variables, *POINTS, *CELLS):
-            raise CaseError(f"in {source}, {name} is {np.shape(array)}. Give all fields one shape")
-    return Run.first_of(snapshots)
+    return as_run(output)

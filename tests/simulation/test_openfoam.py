@@ -8,7 +8,7 @@ import xarray as xr
 
 from latentda.core.errors import InputError
 from latentda.simulation.campaign import simulate
-from latentda.simulation.flows.template import Template
+from latentda.simulation.flows.openfoam import OpenFoamCase
 from latentda.simulation.settings import OpenFoamFlow
 
 foamlib = pytest.importorskip("foamlib")
@@ -35,15 +35,15 @@ def flow(tmp_path):
 
 
 def test_a_copy_has_the_new_values_and_no_old_results(flow, tmp_path):
-    template, copy = Template(flow), tmp_path / "copy"
+    template, copy = OpenFoamCase(flow), tmp_path / "copy"
     template.write_case({"lid_speed": 1.25, "nu": 1 / 300}, copy)
     assert sorted(path.name for path in copy.iterdir()) == ["0", "0.orig", "constant", "system"]
     for start in ("0", "0.orig"):
         assert "uniform (1.25 0.5 0.0)" in (copy / start / "U").read_text()
     assert f"[0 2 -1 0 0 0 0] {1 / 300}" in (copy / "constant/transportProperties").read_text()
-    assert Template(flow).fingerprint == template.fingerprint
+    assert OpenFoamCase(flow).fingerprint == template.fingerprint
     (tmp_path / "case/system/fvSchemes").touch()
-    assert Template(flow).fingerprint != template.fingerprint
+    assert OpenFoamCase(flow).fingerprint != template.fingerprint
 
 
 @pytest.mark.parametrize(
