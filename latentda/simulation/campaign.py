@@ -21,6 +21,7 @@ from latentda.simulation.settings import (
     FLOWS,
     CampaignSettings,
     CavityFlow,
+    CommandFlow,
     DamFlow,
     Flow,
     OpenFoamFlow,
@@ -93,7 +94,7 @@ def simulate(
     cases = {case: dict(zip(design, row, strict=True)) for case, row in zip(labels, rows, strict=True)}
 
     work = WorkFolder(out, job, jobs)
-    simulator = _simulator(flow, design, settings.device, workers)
+    simulator = _simulator(flow, design, settings.device, workers, [out, work.path, work.failed_path])
     with closing(simulator), work.joined(_describe(flow, simulator, cases)):
         share = {case: cases[case] for case in labels[job::jobs]}
         failed = run_cases(simulator, share, work, workers, extend)
@@ -112,7 +113,7 @@ def simulate(
     return CampaignReport(out, tuple(finished), failed, ignored)
 
 
-def _simulator(flow: Flow, design: Design, device: str, workers: int) -> Simulator:
+def _simulator(flow: Flow, design: Design, device: str, workers: int, results: list[Path]) -> Simulator:
     """Each is imported only when chosen, because each needs other slow libraries."""
     if isinstance(flow, CavityFlow):
         from latentda.simulation.flows.cavity import Cavity
@@ -130,6 +131,10 @@ def _simulator(flow: Flow, design: Design, device: str, workers: int) -> Simulat
         from latentda.simulation.flows.function import Function
 
         return Function(flow, workers)
+    if isinstance(flow, CommandFlow):
+        from latentda.simulation.flows.command import Command
+
+        return Command(flow, design, results)
     raise InputError(f"flow must be a name or the settings of one of: {', '.join(FLOWS)}.")
 
 

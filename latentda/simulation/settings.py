@@ -104,11 +104,30 @@ class PythonFlow(Flow):
     """Whether a point that is NaN throughout a run is a solid cell rather than a failure."""
 
 
+@dataclass
+class CommandFlow(Flow):
+    """Any program, run in a copy of a template folder in which `{{ name }}` stands for a parameter."""
+
+    template: str | None = None
+    """The folder. It may be left out if the parameters are all in the command."""
+    command: str | None = None
+    """The program and its arguments, as in `./run.sh` or `solver --k {{ k }}`. No shell interprets it."""
+    outputs: str | None = None
+    """The file or pattern that the program leaves in its folder, in any format that `train` reads."""
+    fields: list[str] | None = None
+    """The outputs to keep. By default all."""
+    timeout: float | None = None
+    """Seconds after which the program is killed, and the attempt counts as failed."""
+    retries: int = 0
+    """Further attempts at a case that failed, each in a fresh copy."""
+
+
 FLOWS: dict[str, type[Flow]] = {
     "cavity": CavityFlow,
     "dam": DamFlow,
     "openfoam": OpenFoamFlow,
     "python": PythonFlow,
+    "command": CommandFlow,
 }
 
 
