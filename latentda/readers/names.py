@@ -2,10 +2,10 @@
 
 import functools
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from latentda.core.errors import require_known
+from latentda.core.errors import InputError, require_known
 
 DATASET_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".hdf", ".zarr")
 WORKBOOK = re.compile(r"(.*\.xls[xm])(?::(.+))?", re.IGNORECASE)
@@ -42,6 +42,16 @@ def find_role(role: str, names: Iterable[str]) -> str | None:
     """The one of `names` that stands for a role in ALIASES. A capital T is a temperature, never the time."""
     spelled = {key(name): name for name in names if split_unit(name)[0] != "T"}
     return next((spelled[alias] for alias in ALIASES[role] if alias in spelled), None)
+
+
+def require_one_unit(
+    units: Mapping[str, str], source: str, others: Mapping[str, str], other_source: str
+) -> None:
+    for name, unit in others.items():
+        if units.get(name, unit) != unit:
+            raise InputError(
+                f"{name} is in {units[name]} in {source} but in {unit} in {other_source}. Convert one."
+            )
 
 
 def find_uncertainties(names: Collection[str]) -> dict[str, str]:

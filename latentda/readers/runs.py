@@ -13,7 +13,7 @@ import numpy as np
 from latentda.core.errors import InputError, abridged
 from latentda.core.snapshots import Snapshots
 from latentda.readers.fields.points import same_points
-from latentda.readers.names import case_label
+from latentda.readers.names import case_label, require_one_unit
 from latentda.readers.tables.parameters import ParameterTable
 
 MAX_RUN_VALUES = 2**30
@@ -152,16 +152,6 @@ def _check_alike(first: Snapshots, other: Snapshots) -> None:
             "Sample all runs onto one grid or mesh, with NaN in solid cells."
         )
     require_one_unit(first.units, first.source, other.units, other.source)
-
-
-def require_one_unit(
-    units: Mapping[str, str], source: str, others: Mapping[str, str], other_source: str
-) -> None:
-    for name, unit in others.items():
-        if units.get(name, unit) != unit:
-            raise InputError(
-                f"{name} is in {units[name]} in {source} but in {unit} in {other_source}. Convert one."
-            )
 
 
 def with_parameters(snapshots: Snapshots, table: ParameterTable) -> Snapshots:

@@ -85,7 +85,6 @@ def test_data_frames_and_workbooks(tmp_path):
         ("x,u,u_std\n1,2,-3\n", "line 2, column 'u_std': negative"),
         ("x,u\n1,inf\n", "line 2, column 'u': infinite"),
         ("x,u\n1,\n2,NaN\n", "no usable observation"),
-        ("time,u\n1,2\n", "no x column"),
         ("1,2\n3,4\n", "no header"),
         ("", "no numbers"),
     ],
@@ -124,8 +123,9 @@ def test_a_logger_with_a_table_of_positions(log, fields, options, save):
     positions = save(f"name,x,y{fields}\nP2,5,6{field}\nP1,3,4{field}\nP3,0,0{field}\n", "positions.csv")
     observations = read_observations(save(log), positions=positions, **options)
     (readings,) = observations.readings
-    assert observations.fields == ("u",) and readings.sensors.tolist() == ["P1", "P2"] * 2
-    rows = np.c_[readings.times, readings.positions, readings.values]
+    placed = readings.sensors != ""
+    assert observations.fields[0] == "u" and readings.sensors[placed].tolist() == ["P1", "P2"] * 2
+    rows = np.c_[readings.times, readings.positions, readings.values[:, 0]][placed]
     np.testing.assert_array_equal(rows, [[0, 3, 4, 1], [0, 5, 6, 2], [1, 3, 4, 3], [1, 5, 6, np.nan]])
 
 
@@ -144,6 +144,7 @@ def test_a_logger_that_does_not_match_its_positions(log, message, save):
 
 def test_fields_as_observations(runs, tmp_path):
     runs = runs.assign(u=runs.u.where(runs.x < 1), p=runs.p.where(runs.x < 1), u_std=runs.u.where(runs.x < 1))
+    runs = runs.drop_vars(["speed", "nu"])
     runs.to_netcdf(tmp_path / "seen.nc")
     observations = read_observations(tmp_path / "seen.nc")
     first, last = observations.readings[0], observations.readings[-1]

@@ -9,7 +9,8 @@ from latentda.core.domain import NOWHERE, Domain
 from latentda.core.errors import InputError
 from latentda.core.snapshots import Snapshots
 from latentda.readers.fields.points import place_points, varying_axes
-from latentda.readers.runs import check_run_size, require_one_unit, usual_names
+from latentda.readers.names import require_one_unit
+from latentda.readers.runs import check_run_size, usual_names
 from latentda.readers.tables.rows import Rows
 
 

@@ -2,8 +2,8 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Collection
+from statistics import mode
 
 from latentda.core.errors import InputError
 from latentda.readers.names import key
@@ -11,6 +11,7 @@ from latentda.readers.tables.columns import is_number
 
 MAX_COLUMNS = 20_000
 DELIMITERS = ("\t", ";", "|", ",", " ")
+_COMMENT = re.compile(r"^\s*[#%]+ *")
 _WORD = re.compile(r'"([^"]*)"|([^\s\[(]*\w\s*[\[(][^\[\]()]*[\])](?!\S)|\S+)')
 """A cell among spaces. A unit in brackets belongs to the name before it."""
 
@@ -36,13 +37,17 @@ def header_score(row: list[str], hints: Collection[str]) -> tuple[int, int]:
 
 def find_header(head: list[str], source: str, hints: Collection[str]) -> tuple[str, int, list[list[str]]]:
     """The delimiter, the header's index, and `head` as cells."""
-    head = [re.sub(r"^\s*[#%]+ *", "", line) for line in head]
+    commented = [_COMMENT.match(line) is not None for line in head]
+    head = [_COMMENT.sub("", line) for line in head]
     splits = {delimiter: [split_line(line, delimiter) for line in head] for delimiter in DELIMITERS}
     if max(len(row) for rows in splits.values() for row in rows) > MAX_COLUMNS:
         raise InputError(f"{source} has over {MAX_COLUMNS:,} columns, the limit. Give a row per reading.")
     delimiter = _choose_delimiter(splits, source, hints)
     rows = splits[delimiter]
-    width = Counter(len(row) for row in rows if any(map(is_number, row))).most_common(1)[0][0]
+    data = [
+        row for row, comment in zip(rows, commented, strict=True) if not comment and any(map(is_number, row))
+    ]
+    width = mode(map(len, data[::-1])) if data else 0
     if delimiter in " \t" and width > 1:
         rows = [_as_names(line, row, width) for line, row in zip(head, rows, strict=True)]
 

@@ -14,7 +14,7 @@ from latentda.readers.tables.identifiers import find_header_among
 OUTPUT_NAMES = (
     *ALIASES["sensor"],
     *("output", "variable", "quantity", "series", "observation", "gauge", "well", "piezometer", "site"),
-    *("location", "channel", "obs_name", "obsnme"),
+    *("location", "channel", "obs_name", "obsnme", "name"),
 )
 """Headers of a column that names outputs."""
 

@@ -70,7 +70,7 @@ def read_rows(table: Table, settings: DataSettings, parameter_names: Sequence[st
             [header for header in table.headers if header in {*headers, *axes}] if axes else headers,
             [],
         )
-    elif not axes and (label := label_header(table)):
+    elif not axes and (label := label_header(table)) and label != roles.get("case"):
         table, headers = spread_by_label(table, label, headers, run) or (table, headers)
 
     outputs = _output_headers(table, headers, settings.fields)

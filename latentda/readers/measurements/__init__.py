@@ -1,0 +1,1 @@
+"""From tables and datasets of measurements to `Observations`."""

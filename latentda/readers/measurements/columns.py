@@ -1,0 +1,88 @@
+"""What the columns of a table of measurements hold."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from latentda.core.errors import InputError
+from latentda.readers.measurements.logger import Sensor, logger_columns
+from latentda.readers.names import find_uncertainties, split_unit
+from latentda.readers.tables.columns import Table
+from latentda.readers.tables.labelled import label_header, spread_by_label
+
+
+class Column(NamedTuple):
+    header: str
+    output: str
+    sensor: str
+    """Empty unless the header names one, as a logger's does."""
+    values: np.ndarray
+    noise_header: str | None
+    noise_std: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class MeasuredTable:
+    """A table, with the headers of its coordinates and the numbers of its other columns."""
+
+    table: Table
+    case: str | None
+    time: str | None
+    sensor: str | None
+    axes: list[str]
+    columns: list[Column]
+    unreadable: dict[str, str]
+    """As in `Observations`."""
+
+    def units(self) -> dict[str, str]:
+        """The unit of each output and coordinate, from the headers of the columns that hold it."""
+        quantities = {h: c.output for c in self.columns for h in (c.header, c.noise_header) if h}
+        quantities |= dict(zip(self.axes, "xyz", strict=False)) | ({self.time: "time"} if self.time else {})
+        units: dict[str, str] = {}
+        for header, quantity in quantities.items():
+            if (unit := split_unit(header)[1]) and units.setdefault(quantity, unit) != unit:
+                raise InputError(
+                    f"{self.table.source}: '{header}' is in {unit}, but another column of {quantity} is in "
+                    f"{units[quantity]}. Use one unit."
+                )
+        return units
+
+
+def sort_columns(table: Table, sensors: dict[str, Sensor], field: str | None) -> MeasuredTable:
+    """`sensors` are those of a table of positions, and `field` is what they measure if nothing else says."""
+    case, time, sensor, axes = table.role("case"), table.role("time"), table.role("sensor"), table.axes()
+    headers = [header for header in table.headers if header not in (case, time, sensor)]
+    if set(headers) - {*axes, *find_uncertainties(headers).values()}:
+        headers = [header for header in headers if header not in axes]
+    else:  # with nothing else for them to place, x and y are what was measured
+        axes = []
+    if not axes and not sensors and (label := label_header(table)):
+        cases = table.labels(case, required=False)[1] if case else np.zeros(len(table.lines), int)
+        table, headers = spread_by_label(table, label, headers, cases) or (table, headers)
+
+    uncertainties = find_uncertainties(headers)
+    noise_headers = set(uncertainties.values())
+    meanings = {header: ("", split_unit(header)[0]) for header in headers if header not in noise_headers}
+    if sensors and not sensor:
+        meanings |= logger_columns(table, list(meanings), sensors, field)
+    columns, unreadable = [], {}
+    for header, (name, output) in meanings.items():
+        try:
+            noise = uncertainties.get(header)
+            columns.append(Column(header, output, name, table.numbers(header), noise, _noise(table, noise)))
+        except InputError as error:
+            unreadable[output] = str(error)
+    columns = [column for column in columns if column.output not in unreadable]
+    return MeasuredTable(table, case, time, sensor, axes, columns, unreadable)
+
+
+def _noise(table: Table, header: str | None) -> np.ndarray:
+    if header is None:
+        return np.full(len(table.lines), np.nan)
+    noise = table.numbers(header)
+    if (noise < 0).any():
+        raise table.error(
+            (noise < 0).argmax(), header, "negative. Give a standard deviation of zero or more."
+        )
+    return noise
