@@ -11,19 +11,23 @@ from latentda.core.smoothing import leave_one_out
 
 FEWEST_RUNS = 8
 MOST_RUNS = 128
-"""Enough to learn a smooth function of a dozen parameters, in milliseconds."""
+"""Enough to learn a smooth function of a dozen parameters, in a moment."""
+LEADING = 6
+"""A result mostly follows a few parameters, and the rest blur the fit. So many are also tried alone."""
 RUNS_PER_SCALAR = 2
 """With fewer, anything can be fitted to anything."""
-FUNCTION_ERROR = 0.1
-"""A function is predicted to this share of its standard deviation. Noisy correlations stay above it."""
-FUNCTION_ERROR_PER_RUN = 0.004
-"""The same for each run, where there are so few that chance would reach `FUNCTION_ERROR`."""
-COMPANION_ERROR = 0.5
+FUNCTION_ERROR = 0.2
+"""A function is predicted to this share of its standard deviation, even with kinks and a dozen parameters."""
+ERROR_PER_RUN = 0.004
+"""The error allowed for each run, where there are so few that chance would reach `FUNCTION_ERROR`."""
+GAIN_OVER_LINE = 2.0
+"""A function is predicted this many times better than by a straight line in one other scalar."""
+COMPANION_ERROR = 0.7
 """Once there is one result, a scalar that is predicted this well is named with it."""
 TIE_ERROR = 1e-3
 """What rounding leaves of an exact relation, as a share of the standard deviation."""
-GAIN_OVER_TIE = 3.0
-"""A function is predicted this many times better than by a straight line in one other scalar."""
+SUM_ERROR = 0.1
+"""The same for fractions, which are often written with two digits."""
 CORRELATION = 0.3
 CHANCE_CORRELATION = 3.0
 """Two parameters of a design correlate by less than `CORRELATION`, or than this over √runs."""
@@ -36,19 +40,21 @@ def find_results(scalars: Mapping[str, np.ndarray], suspects: Collection[str]) -
     if not suspects or count < max(FEWEST_RUNS, RUNS_PER_SCALAR * len(columns)):
         return []
     columns = _without_ties(columns, suspects)
-    design, limit = _independent(columns, suspects), min(FUNCTION_ERROR, FUNCTION_ERROR_PER_RUN * count)
+    design = _independent(columns, suspects)
 
-    def error(name: str) -> float:
-        others = [columns[other] for other in design if other != name]
-        return _function_error(columns[name], others) if others and name in suspects else np.inf
+    def others(name: str) -> list[np.ndarray]:
+        return [columns[other] for other in design if other != name]
+
+    def is_function(name: str) -> bool:
+        return name in suspects and bool(others(name)) and _is_function(columns[name], others(name))
 
     # Where c = a + b, also a = c - b, so the likeliest result goes first and the rest are tried again.
-    while functions := [name for name in design if error(name) <= limit]:
+    while functions := list(filter(is_function, design)):
         design.remove(max(functions, key=lambda name: _likeness_to_result(name, columns)))
-    errors = {name: error(name) for name in columns if name not in design}
-    if min(errors.values(), default=np.inf) > limit:
+    outside = [name for name in columns if name in suspects and name not in design]
+    if not any(map(is_function, outside)):
         return []
-    return [name for name in errors if errors[name] < COMPANION_ERROR]
+    return [name for name in outside if _smooth_error(columns[name], others(name)) < COMPANION_ERROR]
 
 
 def _sample(scalars: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -100,7 +106,7 @@ def _completes_a_sum(values: np.ndarray, others: list[np.ndarray]) -> bool:
         return False
     centred = np.stack(others, -1) - np.mean(others, -1)
     weights = np.linalg.lstsq(centred, values.mean() - values)[0]
-    return bool((values + centred @ (weights > 0.5)).std() < FUNCTION_ERROR * values.std())
+    return bool((values + centred @ (weights > 0.5)).std() < SUM_ERROR * values.std())
 
 
 def _independent(columns: dict[str, np.ndarray], suspects: Collection[str]) -> list[str]:
@@ -124,8 +130,17 @@ def _likeness_to_result(name: str, columns: dict[str, np.ndarray]) -> float:
     return float(shared + _unevenness(own[:, None])[0])
 
 
-def _function_error(values: np.ndarray, design: list[np.ndarray]) -> float:
-    """The leave-one-out error as a share of the spread. Infinite for a mere correlation with one scalar."""
+def _is_function(values: np.ndarray, design: list[np.ndarray]) -> bool:
+    """Whether the `design` predicts the values, and far better than a noisy correlation would explain."""
+    error = _smooth_error(values, design)
+    limit = min(FUNCTION_ERROR, ERROR_PER_RUN * len(values))
+    return error <= limit and GAIN_OVER_LINE * error < min(_line_error(values, other) for other in design)
+
+
+def _smooth_error(values: np.ndarray, design: list[np.ndarray]) -> float:
+    """The leave-one-out error of a smooth fit, as a share of the standard deviation."""
     points, targets = np.stack([_on_even_scale(other) for other in design], -1), _scales(values)
-    error = float(np.sqrt(np.square(leave_one_out(points, targets) - targets).mean(0)).min())
-    return error if GAIN_OVER_TIE * error < min(_line_error(values, other) for other in design) else np.inf
+    closest = np.argsort([_line_error(values, other) for other in design])
+    subsets = [closest[:count] for count in {min(LEADING, len(design)), len(design)}]
+    errors = [leave_one_out(points[:, subset], targets) - targets for subset in subsets]
+    return float(np.sqrt(np.square(errors).mean(1)).min())

@@ -167,11 +167,17 @@ def test_several_results_are_named_together():
     assert find_results(scalars, list(scalars)) == list(RESULTS)
 
 
+def test_the_results_of_a_hydrocode_are_found(reference_data):
+    table = pd.read_csv(reference_data / "al5083" / "runs.csv", index_col="run")
+    assert find_results({name: table[name].to_numpy() for name in table}, list(table)) == list(table)[11:]
+
+
 A, B, C = sobol(64, 3)
 DESIGNS = {
     "linear tie": [A, B, 3 - 2 * A],
     "power law": [1 + A, B, np.round((1 + A) ** -2.5, 5)],
     "noisy": [A, B, A + 0.05 * C],
+    "noisy sum": [A, B, A + B + 0.5 * C],
     "fractions": [*np.random.default_rng(0).dirichlet([1, 1, 1, 1], 64).T, A],
     "one at a time": list(1 + np.kron(np.eye(3), np.linspace(-0.5, 0.5, 11))),
     "factorial": list(np.reshape(np.meshgrid(*[[1.0, 2, 3, 4]] * 3), (3, -1))),
@@ -195,6 +201,7 @@ HEALTHY = {
     "pole": lambda k: 1 / (k - 0.5),
     "onset": lambda k: np.maximum(k - 0.9, 0),
     "onset above a floor": lambda k: np.maximum(k - 0.9, 1e-14),
+    "onset above a baseline": lambda k: 1e-3 * (1 + k) + 100 * np.maximum(k - 0.95, 0),
     "two regimes": lambda k: (1 + k) * np.where(k > 0.7, 1e5, 1),
     "tail": lambda k: np.exp(-200 * k**2),
 }

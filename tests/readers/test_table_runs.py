@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from latentda.core.errors import InputError
+from latentda.core.netcdf import write_snapshots
 from latentda.readers.snapshots import read_single_run, read_snapshots
 
 DESIGN = "case,k\n3,30\n1,10\n2,20\n"
@@ -42,6 +43,20 @@ def test_a_row_per_run_and_time(order, save):
 
 def test_runs_without_a_case_column_are_told_apart_by_their_parameters():
     assert_long(read_snapshots(pd.read_csv(io.StringIO(LONG)).drop(columns="case"), parameter_names=["k"]))
+
+
+def test_rows_without_a_time_give_numbers_or_mark_a_run_that_crashed(save):
+    text = "case,time,h,peak\n1,1,2,\n1,2,3,\n1,,,7\n2,,,\n"
+    design = pd.DataFrame({"k": [1, 2]})
+    runs = read_snapshots(save(text), parameters=design)
+    assert values_of(runs) == [[[2, 7], [3, 7]]] and runs.left_out == {"2": "it has no output"}
+    with pytest.raises(InputError, match="line 6, column 'time': the value is missing"):
+        read_snapshots(save(text + "1,,4,\n"), parameters=design)
+
+
+def test_named_outputs_come_back_from_the_snapshot_layout(save, tmp_path):
+    write_snapshots(read_snapshots(save(LONG), parameter_names=["k"]), tmp_path / "runs.nc")
+    assert_long(read_snapshots(tmp_path / "runs.nc"))
 
 
 def test_a_table_per_run(save, tmp_path):
@@ -170,6 +185,8 @@ def test_a_time_column_of_another_name(save):
         "a 1.5\nx -2e3\n",
         "# results\na = 1.5\n\nx=-2D3\n",
         "name,value\na,1.5\nx,-2000",
+        "Results\n\nstatus: converged\na: 1.5\nx: -2000\n",
+        "value,name,note\n1.5,a,\n-2000,x,ok\n",
         "a;1,5\nx;-2000\n",
     ],
 )
@@ -185,6 +202,12 @@ def test_a_single_run_keeps_constant_series_and_is_not_screened(save):
     assert run.series == ("x", "y")
     np.testing.assert_array_equal(run.named_values[0], [[1, 5], [2, 5], [3, 5], [np.nan, 5]])
     assert read_single_run(path, ["y"]).outputs == ("y",)
+
+
+def test_a_single_run_shows_a_result_that_failed(save):
+    for text in ("a = nan\nb = 2\n", "a,b\nnan,2\n"):
+        np.testing.assert_array_equal(read_single_run(save(text)).named_values, [[[np.nan, 2]]])
+    assert read_single_run(save("status,peak\nok,3\n")).numbers == ("peak",)
 
 
 def test_a_single_run_over_points(save):

@@ -1,20 +1,15 @@
 """Arrays that do not name their axes: NumPy files, plain HDF5 and arrays in memory."""
 
-import shutil
-import tempfile
-import zipfile
+import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.core import indexing
 
 from latentda.core.domain import AXES
 from latentda.core.errors import InputError, require_known
 from latentda.readers.fields.named import UNPLACED
-from latentda.readers.files import reading
 from latentda.readers.names import CELLS, case_label, find_role, key
 from latentda.readers.settings import DataSettings
 
@@ -22,94 +17,18 @@ POINTS = ("coords", "coordinates", "points", "nodes", "vertices")
 PARAMETERS = ("params", "parameters", "mu")
 
 
-class _NpyFile(xr.backends.BackendArray):
-    """Mapped only while it is read, because the pages of a lasting map count as memory in use."""
-
-    def __init__(self, path: Path, source: object, owner: object = None) -> None:
-        self.path, self.owner = path.absolute(), owner
-        with reading(source, "a NumPy array of numbers"):
-            mapped = np.load(path, mmap_mode="r")
-            self.shape, self.dtype = mapped.shape, mapped.dtype
-
-    def __getitem__(self, index: indexing.ExplicitIndexer) -> np.ndarray:
-        return indexing.explicit_indexing_adapter(
-            index,
-            self.shape,
-            indexing.IndexingSupport.BASIC,
-            lambda at: np.array(np.load(self.path, "r")[at]),
-        )
-
-    def variable(self) -> xr.Variable:
-        return xr.Variable([f"axis{i}" for i in range(len(self.shape))], indexing.LazilyIndexedArray(self))
-
-
-def open_arrays(paths: Sequence[Path]) -> dict[str, xr.Variable]:
-    """The arrays of .npy and .npz files by name, unread. An archive is unpacked to a temporary folder."""
-    arrays = {}
-    for path in paths:
-        if path.suffix.lower() == ".npy":
-            arrays[path.stem] = _NpyFile(path, path).variable()
-            continue
-        folder = tempfile.TemporaryDirectory(prefix="latentda-")  # removed along with the arrays
-        with reading(path, "a NumPy archive"), zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > shutil.disk_usage(folder.name).free:
-                raise InputError(f"{path} is too large to unpack in {tempfile.gettempdir()}. Set TMPDIR.")
-            for name in archive.namelist():
-                unpacked = Path(archive.extract(name, folder.name))
-                arrays[unpacked.stem] = _NpyFile(unpacked, f"{path}, {name},", folder).variable()
-    return arrays
-
-
 def label_arrays(
     given: Mapping[str, Any], source: str, settings: DataSettings, single_run: bool = False
 ) -> xr.Dataset:
-    """Name the axes from the arrays' names and shapes, as (case, time, z, y, x) or (case, time, point)."""
+    """Name the axes from the arrays' names and shapes, as (case, time, z, y, x) or (case, time, point).
+
+    A `single_run` has no parameters, so there an array called mu is a result.
+    """
     arrays = {str(name): _variable(array) for name, array in given.items()}
     shapes = ", ".join(f"{name} {array.shape}" for name, array in list(arrays.items())[:12])
-    renamed = settings.dimensions or {}
-    require_known("array", renamed.values(), arrays, source)
-    has_space = _has_space(arrays, settings)
-
-    def take(names: Sequence[str | None], least_ndim: int = 0) -> np.ndarray | None:
-        found = (name for name in arrays if name in names or (name != "T" and key(name) in names))
-        name = next((name for name in found if arrays[name].ndim >= least_ndim), None)
-        return None if name is None else arrays.pop(name).values
-
-    def take_role(role: str) -> np.ndarray | None:
-        # With no field for it to place, a lone number called t or z is a result.
-        return take([renamed.get(role) or find_role(role, arrays)], 0 if has_space or role == "case" else 1)
-
-    labels = {role: values for role in ("case", "time") if (values := take_role(role)) is not None}
-    table = None if single_run else take(PARAMETERS, 0 if has_space else 1)
-    field_names, parameter_names = take(["field_names"]), take(["parameter_names", "param_names"])
+    require_known("array", (settings.dimensions or {}).values(), arrays, source)
     try:
-        if has_space:
-            axes = {axis: values for axis in AXES if (values := take_role(axis)) is not None}
-            dataset = _label_fields(
-                arrays,
-                axes,
-                take(POINTS, 1),
-                take(CELLS, 1),
-                "time" in labels and labels["time"].ndim > 0,
-                settings,
-            )
-            names = _names(settings.field_names, field_names, _fields_of(dataset), source, "field_names")
-            dataset = dataset.rename(dict(zip(_fields_of(dataset), names, strict=True)))
-            sizes = {dim: dataset.sizes[dim] for dim in ("case", "time") if dim in dataset.dims}
-        else:
-            dataset, sizes = xr.Dataset(), _sizes_without_space(arrays, labels, single_run)
-        for role, values in labels.items():
-            dims = tuple(sizes)[-values.ndim :] if role == "time" and values.ndim > 1 else (role,)
-            if len(dims) == 1 or values.size == sizes.get(role):
-                dataset.coords[role] = (role, values.ravel()) if role in sizes else values.reshape(())
-            else:  # each case on its own times
-                dataset.coords["clock"] = dims, values
-        if table is not None:
-            columns = _parameter_columns(table, sizes.get("case"))
-            defaults = [f"parameter{index}" for index in range(len(columns))]
-            names = _names(settings.parameter_names, parameter_names, defaults, source, "parameter_names")
-            dataset = dataset.assign(dict(zip(names, columns, strict=True)))
-        dataset = dataset.assign({name: _label_named(name, a, sizes, dataset) for name, a in arrays.items()})
+        return _Labeller(arrays, source, settings, single_run).dataset()
     except InputError:
         raise
     except ValueError as error:  # no order fits, or xarray found sizes that conflict
@@ -117,9 +36,105 @@ def label_arrays(
             f"{source}: the axes cannot be told from the shapes {shapes}. Give coordinates (x, y or coords) "
             "and time as arrays, or name the axes, as in data.order='[case,time,y,x]'."
         ) from error
-    if not has_space:
-        _refuse_x_like_time(dataset, source, settings)
-    return dataset.rename(time="step").rename(clock="time") if "clock" in dataset.coords else dataset
+
+
+class _Labeller:
+    """Takes out the arrays that their names explain, then the fields. The rest are series and scalars."""
+
+    def __init__(
+        self, arrays: dict[str, xr.Variable], source: str, settings: DataSettings, single_run: bool
+    ) -> None:
+        self.arrays, self.source, self.settings, self.single_run = arrays, source, settings, single_run
+        self.has_space = _has_space(arrays, settings)
+
+    def dataset(self) -> xr.Dataset:
+        cases, times = self._take_role("case"), self._take_role("time")
+        table = None if self.single_run else self._take(PARAMETERS, scalar=self.has_space)
+        field_names = self._take(["field_names"])
+        parameter_names = self._take(["parameter_names", "param_names"])
+        if self.has_space:
+            dataset = self._fields(times is not None and times.ndim > 0, field_names)
+            sizes = {dim: dataset.sizes[dim] for dim in ("case", "time") if dim in dataset.dims}
+        else:
+            dataset, sizes = xr.Dataset(), self._sizes_without_space(times)
+        if table is not None:
+            dataset = dataset.assign(self._parameters(table, parameter_names, sizes.get("case")))
+        dataset = dataset.assign({n: _label_named(n, a, sizes, dataset) for n, a in self.arrays.items()})
+        if not self.has_space:
+            _refuse_x_like_time(dataset, self.source, self.settings)
+        return _with_labels(_with_labels(dataset, "case", cases), "time", times)
+
+    def _take(self, names: Sequence[str | None], scalar: bool = True) -> np.ndarray | None:
+        """Remove and return the array of one of these names, which may or may not be a `scalar`."""
+        for name, array in self.arrays.items():
+            if (name in names or (name != "T" and key(name) in names)) and (scalar or array.ndim):
+                return self.arrays.pop(name).values
+        return None
+
+    def _take_role(self, role: str) -> np.ndarray | None:
+        name = (self.settings.dimensions or {}).get(role) or find_role(role, self.arrays)
+        # With no field for it to place, a lone number called t is a result.
+        return self._take([name], scalar=self.has_space or role == "case")
+
+    def _fields(self, timed: bool, stored_names: np.ndarray | None) -> xr.Dataset:
+        """The largest array and all of its shape, with their coordinates."""
+        axes = {axis: values for axis in AXES if (values := self._take_role(axis)) is not None}
+        points, cells = self._take(POINTS, scalar=False), self._take(CELLS, scalar=False)
+        if points is not None:
+            points = points.reshape(len(points), -1)
+            axes |= dict(zip(AXES, points if len(points) < points.shape[1] else points.T, strict=False))
+        shapes = {name: array.shape for name, array in self.arrays.items() if array.dtype.kind in "fiu"}
+        shape = max(shapes.values(), key=math.prod)
+        is_mesh = points is not None or cells is not None
+        order = self.settings.order or _guess_order(shape, ["time"] * timed, axes, is_mesh)
+        require_known("axis", order, ["case", "time", *AXES, "point", "component"], "data.order")
+        if not len(set(order)) == len(order) == len(shape) > 0 or not (axes or set(order) & set(AXES)):
+            raise ValueError("no order of the axes fits")
+
+        count = next(iter(axes.values())).size if "point" in order and axes else None
+        dataset, curvilinear = xr.Dataset(), [dim for dim in order if dim in AXES]
+        for axis, values in axes.items():
+            dataset.coords[axis] = ("point" if count else curvilinear if values.ndim > 1 else axis, values)
+        if cells is not None:
+            dataset["cells"] = ("cell", "vertex"), cells
+        parts: dict[str, xr.Variable] = {}
+        for name in (name for name in shapes if shapes[name] == shape):
+            array = self.arrays.pop(name)
+            array.dims = tuple(order)
+            parts |= _split(name, array, count)
+        names = _names(self.settings.field_names, stored_names, list(parts), self.source, "field_names")
+        return dataset.assign(dict(zip(names, parts.values(), strict=True)))
+
+    def _sizes_without_space(self, times: np.ndarray | None) -> dict[str, int]:
+        """The numbers of cases and of times, as far as the arrays have those axes."""
+        frames = {} if times is None else {"time": np.atleast_1d(times.squeeze()).shape[-1]}
+        stacked = [a.shape[0] for a in self.arrays.values() if a.ndim and a.shape[1:] == (*frames.values(),)]
+        return frames if self.single_run or not stacked else {"case": stacked[0], **frames}
+
+    def _parameters(
+        self, table: np.ndarray, stored_names: np.ndarray | None, cases: int | None
+    ) -> dict[str, xr.Variable]:
+        runs = cases or 1
+        if table.ndim > 1 and runs not in table.shape:
+            raise ValueError("the parameters are not one row per case")
+        columns = (table if table.shape[:1] == (runs,) else table.T).reshape(runs, -1).T
+        defaults = [f"parameter{index}" for index in range(len(columns))]
+        names = _names(self.settings.parameter_names, stored_names, defaults, self.source, "parameter_names")
+        return {
+            name: xr.Variable("case", column) if cases else xr.Variable((), column[0])
+            for name, column in zip(names, columns, strict=True)
+        }
+
+
+def _with_labels(dataset: xr.Dataset, dim: str, labels: np.ndarray | None) -> xr.Dataset:
+    """With the coordinate of the cases or the times. Each case may have times of its own."""
+    if labels is None:
+        return dataset
+    if dim == "time" and labels.squeeze().ndim == 2:
+        return dataset.rename_dims(time="step").assign_coords(time=(("case", "step"), labels))
+    return dataset.assign_coords(
+        {dim: labels.ravel() if dim in dataset.dims or labels.size > 1 else labels.reshape(())}
+    )
 
 
 def _has_space(arrays: Mapping[str, xr.Variable], settings: DataSettings) -> bool:
@@ -142,61 +157,6 @@ def _has_space(arrays: Mapping[str, xr.Variable], settings: DataSettings) -> boo
         for axis in axes
         for array in others
     )
-
-
-def _label_fields(
-    arrays: dict[str, xr.Variable],
-    axes: dict[str, np.ndarray],
-    points: np.ndarray | None,
-    cells: np.ndarray | None,
-    timed: bool,
-    settings: DataSettings,
-) -> xr.Dataset:
-    """The largest array and all of its shape, with their coordinates. They are taken out of `arrays`."""
-    numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "fiu"}
-    shape = max(numeric.values(), key=lambda array: array.size).shape
-    if points is not None:
-        points = points.reshape(len(points), -1)
-        axes = axes | dict(zip(AXES, points if len(points) < points.shape[1] else points.T, strict=False))
-    order = settings.order or _guess_order(
-        shape, ["time"] * timed, axes, points is not None or cells is not None
-    )
-    require_known("axis", order, ["case", "time", *AXES, "point", "component"], "data.order")
-    if not len(set(order)) == len(order) == len(shape) > 0 or not (axes or set(order) & set(AXES)):
-        raise ValueError("no order of the axes fits")
-    count = next(iter(axes.values())).size if "point" in order and axes else None
-    dataset = xr.Dataset()
-    for axis, values in axes.items():
-        curvilinear = [dim for dim in order if dim in AXES]
-        dataset.coords[axis] = ("point" if count else curvilinear if values.ndim > 1 else axis, values)
-    if cells is not None:
-        dataset["cells"] = ("cell", "vertex"), cells
-    for name, array in numeric.items():
-        if array.shape == shape:
-            array.dims = tuple(order)
-            dataset = dataset.assign(_split(name, arrays.pop(name), count))
-    return dataset
-
-
-def _fields_of(dataset: xr.Dataset) -> list[str]:
-    return [str(name) for name in dataset.data_vars if name != "cells"]
-
-
-def _sizes_without_space(
-    arrays: Mapping[str, xr.Variable], labels: Mapping[str, np.ndarray], single_run: bool
-) -> dict[str, int]:
-    """The numbers of cases and of times, as far as the arrays have those axes."""
-    times = {"time": np.atleast_1d(labels["time"].squeeze()).shape[-1]} if "time" in labels else {}
-    stacked = [a.shape[0] for a in arrays.values() if a.ndim and a.shape[1:] == tuple(times.values())]
-    return times if single_run or not stacked else {"case": stacked[0], **times}
-
-
-def _parameter_columns(table: np.ndarray, cases: int | None) -> list[xr.Variable]:
-    runs = cases or 1
-    if table.ndim > 1 and runs not in table.shape:
-        raise ValueError("the parameters are not one row per case")
-    columns = (table if table.shape[:1] == (runs,) else table.T).reshape(runs, -1).T
-    return [xr.Variable("case", column) if cases else xr.Variable((), column[0]) for column in columns]
 
 
 def _label_named(name: str, array: xr.Variable, sizes: Mapping[str, int], fields: xr.Dataset) -> xr.Variable:

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from latentda.core.snapshots import Snapshots
-from latentda.readers.fields.arrays import label_arrays, open_arrays
+from latentda.readers.fields.arrays import label_arrays
 from latentda.readers.fields.layout import Layout
 from latentda.readers.fields.netcdf import open_dataset
+from latentda.readers.fields.npy import open_arrays
 from latentda.readers.names import run_names
 from latentda.readers.runs import FoundRuns, join
 from latentda.readers.settings import DataSettings

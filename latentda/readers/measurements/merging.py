@@ -27,10 +27,10 @@ def renamed(part: Observations, name: str) -> Observations:
 def named_apart(parts: Sequence[Observations], stems: Sequence[str]) -> list[Observations]:
     """Where files share a column, and no place or case tells its readings apart, the file's name does."""
     counts = Counter(
-        (key(name), case)
+        (name, case)
         for part in parts
         if not _axis_count(part)
-        for name in part.fields
+        for name in set(map(key, part.fields))
         for case in part.cases
     )
 

@@ -81,6 +81,13 @@ def _beyond_gap(sizes: np.ndarray, design: np.ndarray, factor: float) -> list[in
             continue
         many = len(upper) > max(1, STRAY_SHARE * len(sizes))
         dormant = spread < FLOOR or np.median(lower) < np.log(FLOOR) or 2 * len(runs) < len(sizes)
-        if not (many or dormant) or np.median(upper) > np.log(IMPLAUSIBLE):
+        regime = many or dormant or _at_one_end(design[runs], logs > lower[-1])
+        if not regime or np.median(upper) > np.log(IMPLAUSIBLE):
             return runs[beyond_power_law(design[runs], logs, logs <= lower[-1], factor)].tolist()
     return []
+
+
+def _at_one_end(design: np.ndarray, chosen: np.ndarray) -> bool:
+    """Whether the `chosen` runs are just those past some value of one parameter, as at an onset."""
+    inside, outside = design[chosen], design[~chosen]
+    return bool(((inside.min(0) > outside.max(0)) | (inside.max(0) < outside.min(0))).any())

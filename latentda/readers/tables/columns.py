@@ -13,7 +13,10 @@ from latentda.core.errors import InputError, abridged
 from latentda.readers.names import case_label, find_role, key, split_unit
 
 _GAP_WORDS = ("", "NaN", "-NaN", "NA", "N/A", "#N/A", "n.a.", "null", "None", "missing", "-", "--", "–", "—")
-GAPS = sorted({spelling for word in _GAP_WORDS for spelling in (word, word.lower(), word.upper())})
+_GAP_ERRORS = ("#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?")
+GAPS = sorted(
+    {spelling for word in _GAP_WORDS + _GAP_ERRORS for spelling in (word, word.lower(), word.upper())}
+)
 
 _NUMBER = re.compile(r"[-+−]?(?:\d+(?:[.,'’ \xa0\u202f]\d{3})*(?:[.,]\d*)?|[.,]\d+)(?:[eEdD][-+−]?\d+)?")
 _NOT_FINITE = re.compile(r"[-+]?(?:inf|infinity|nan(?:\(\w*\))?)|\*{3,}", re.IGNORECASE)
@@ -72,14 +75,15 @@ class Table:
         return InputError(f"{self.source} has no {what}; its columns are {abridged(self.headers)}. {mend}")
 
     def is_text(self, header: str) -> bool:
-        """Whether a column holds no number at all, as one of notes does."""
+        """Whether a column holds words and no number at all, as one of notes does."""
         column = self._column(header)
-        if column.dtype.kind in "fiu":
-            return bool(pd.isna(column.to_numpy()).all())
-        return not any(
+        return column.dtype.kind not in "fiu" and not any(
             re.match(r"\W*\d", cell) and not re.match(r"\d+[-/:]\d+[-/:.]?\d", cell)
             for cell in map(str, column.dropna().unique())
         )
+
+    def has_numbers(self, header: str) -> bool:
+        return not self.is_text(header) and bool(self._column(header).notna().any())
 
     def floats(self, header: str) -> np.ndarray:
         """The column as a program wrote it, with its gaps and infinities."""

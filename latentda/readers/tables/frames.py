@@ -93,7 +93,7 @@ def _sort(tables: Sequence[Rows]) -> _Sorted:
     offsets = np.cumsum([0, *(table.run_count for table in tables)])
     run = np.concatenate([table.run + offset for table, offset in zip(tables, offsets, strict=False)])
     times = np.concatenate(
-        [np.zeros(len(t.run)) if t.times is None else np.nan_to_num(t.times) for t in tables]
+        [np.zeros(len(t.run)) if t.times is None else t.times for t in tables]
     )
     order = np.lexsort([times, run])
     run, times = run[order], times[order]

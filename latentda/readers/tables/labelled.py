@@ -1,5 +1,6 @@
 """A long table, in which one column names the output that another holds the value of."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -28,13 +29,14 @@ def spread_by_label(
     each of the `cases` (row,) describe the case, and stay as they are.
     """
     uncertainties = find_uncertainties(headers)
-    numeric = [h for h in headers if h != label and h not in uncertainties.values() and not table.is_text(h)]
+    numeric = [h for h in headers if h != label and h not in uncertainties.values() and table.has_numbers(h)]
     if len(numeric) > 1:
         numeric = [h for h in numeric if table.cells[h].groupby(cases).nunique().max() > 1]
     if len(numeric) != 1:
         return None
     suffixes = {numeric[0]: ""} | {uncertainties[h]: "_std" for h in numeric if h in uncertainties}
     names, codes = table.labels(label, ~np.isnan(table.floats(numeric[0])))
+    names, codes = _merge_spellings(names, codes)
     spread = {}
     for header, suffix in suffixes.items():
         values, unit = table.floats(header), split_unit(header)[1]
@@ -50,6 +52,13 @@ def spread_by_label(
         )
     cells = pd.concat([rest, pd.DataFrame(spread, rest.index)], axis=1)
     return replace(table, cells=cells), [*spread, *(h for h in headers if h != label and h not in suffixes)]
+
+
+def _merge_spellings(names: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Labels typed on many rows are one if they differ only in letter case or in how accents are stored."""
+    plain = np.array([unicodedata.normalize("NFKC", name).casefold() for name in names], object)
+    merged = pd.factorize(plain)[0]
+    return names[np.unique(merged, return_index=True)[1]], merged[codes]
 
 
 def label_header(table: Table) -> str | None:

@@ -1,6 +1,7 @@
 """A file of results with one name and one value on each line."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -10,6 +11,8 @@ from latentda.readers.tables.columns import Table, is_number, shows_decimal_comm
 from latentda.readers.tables.parsing import read_text
 
 _PAIR = re.compile(r'"?([^\W\d][^=:,;\t"]*?)"?(?:\s*[=:,;\t]\s*|\s+)"?([^\s=:;"]*?)"?[,;]?')
+_NUMERAL = re.compile(r'(?:^|[\s=:,;|"])\W*\d')
+"""A word that starts as a number does, so that a mistyped value is not taken for a remark."""
 _FAILED = re.compile(r"[-+]?(?:nan|inf|infinity)|\*+", re.IGNORECASE)
 
 
@@ -17,20 +20,25 @@ def read_pairs(path: Path) -> Table | None:
     """Lines of `name value`, `name = value` or `name,value` as one row, or None for any other file."""
     lines = (line.partition("#")[0].strip() for line in read_text(path).splitlines())
     pairs: list[tuple[str, str]] = []
-    for index, line in enumerate(line for line in lines if line.strip(",;")):
+    remarks = []
+    for line in filter(None, lines):
         match = _PAIR.fullmatch(line)
         if match and _is_value(match[2]) and not any(map(is_number, match[1].split())):
             pairs.append((match[1].strip(), match[2]))
-        elif index > 0:  # only the first line may be a header or a title
+        elif _NUMERAL.search(line):
             return None
-    if not pairs:
+        else:
+            remarks.append(line)
+    # Under a header such as status,peak, the line ok,3.2 is a row.
+    if not pairs or (len(pairs) == 1 and remarks and not remarks[0].lower().endswith("value")):
         return None
     names, values = zip(*pairs, strict=True)
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise InputError(f"{path} gives '{twice}' twice. Keep one, or write a table with a time column.")
     cells = pd.DataFrame([values], columns=list(names), index=[1], dtype=object)
-    return Table(cells, str(path), any(map(shows_decimal_comma, values)), row="row")
+    text = Table(cells, str(path), any(map(shows_decimal_comma, values)), row="row")
+    return replace(text, cells=pd.DataFrame({name: text.floats(name) for name in names}, index=[1]))
 
 
 def _is_value(cell: str) -> bool:

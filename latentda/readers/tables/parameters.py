@@ -34,7 +34,7 @@ def read_parameter_table(source: TableSource, wanted: Sequence[str] | None = Non
     case = case_header(table, wanted or ())
     headers = value_headers(table, wanted or ())
     if wanted is None:
-        columns = {split_unit(header)[0]: header for header in headers if not table.is_text(header)}
+        columns = {split_unit(header)[0]: header for header in headers if table.has_numbers(header)}
     else:
         columns = match_parameters(table, headers, wanted)
     if not columns:

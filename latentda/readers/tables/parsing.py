@@ -103,8 +103,8 @@ def _parse(text: str, source: str, hints: Collection[str], labels: Collection[st
     comma = any(shows_decimal_comma(cell) for row in rows[start:] for cell in row)
 
     body = "".join(text.split("\n", start)[start:])
-    if "#" in body:
-        body = re.sub(r"(?m)^#(?: .*)?$", "", body)
+    if "#" in body or "```" in body:
+        body = re.sub(r"(?m)^(?:#(?: .*)?|```)$", "", body)
     last = body[body.rfind("\n") + 1 :]
     if (
         last.strip()

@@ -51,6 +51,8 @@ def read_rows(table: Table, settings: DataSettings, parameter_names: Sequence[st
     """Without a case column, a table is one run if each run has its `own_file`."""
     chosen = [*parameter_names, *(settings.fields or ())]
     roles = _find_roles(table, settings, chosen)
+    if own_file and not parameter_names and roles.get("case") == label_header(table):
+        roles.pop("case", None)  # in the file of one run, a column of names lists its outputs
     headers = [header for header in value_headers(table, chosen) if header not in roles.values()]
     parameter_headers = match_parameters(table, headers, parameter_names)
     headers = [header for header in headers if header not in parameter_headers.values()]
@@ -64,7 +66,7 @@ def read_rows(table: Table, settings: DataSettings, parameter_names: Sequence[st
         headers = [header for header in headers if key(header) not in STEP_COUNTERS or header in chosen]
     axes = [roles[axis] for axis in AXES if axis in roles]
     failed = _failed(table)
-    times = table.numbers(time, required=~failed) if time else None
+    times = _times(table, time, headers, run, failed) if time else None
     if not pd.DataFrame({"run": run, "time": times}).duplicated().any():  # so x and y place nothing
         headers, axes = (
             [header for header in table.headers if header in {*headers, *axes}] if axes else headers,
@@ -120,6 +122,16 @@ def _find_runs(
     if "time" in roles and 1 < table.cells[roles["time"]].nunique() <= count / 2:
         raise table.lacks("case column", "Add one that names the run of each row.")
     return None, np.arange(count)
+
+
+def _times(table: Table, header: str, outputs: Sequence[str], run: np.ndarray, failed: np.ndarray) -> np.ndarray:
+    """A row that holds no value of a series may lack its time, and then joins the first of its run."""
+    times = table.numbers(header)
+    if not (untimed := np.isnan(times)).any():
+        return times
+    held = table.cells[list(outputs)].notna().to_numpy()
+    table.numbers(header, required=held[:, held[~untimed].any(0)].any(1) & ~failed)
+    return np.where(untimed, pd.Series(times).groupby(run).transform("min").fillna(0), times)
 
 
 def _failed(table: Table) -> np.ndarray:
