@@ -22,7 +22,7 @@ ALIASES = {
 }
 
 
-_UNCERTAINTY = "(?:std|stdev|sd|sigma|σ|err|error|unc|uncertainty|noise_std)"
+UNCERTAINTY = "(?:std|stdev|sd|sigma|σ|err|error|unc|uncertainty|noise_std)"
 
 
 @functools.lru_cache(2**16)  # a table of thousands of columns asks again and again
@@ -59,7 +59,7 @@ def find_uncertainties(names: Collection[str]) -> dict[str, str]:
     by_key = {key(name): name for name in names}
     found = {}
     for name in names:
-        match = re.fullmatch(rf"(.+?)[_.]{_UNCERTAINTY}|{_UNCERTAINTY}[_.](.+)", key(name))
+        match = re.fullmatch(rf"(.+?)[_.]{UNCERTAINTY}|{UNCERTAINTY}[_.](.+)", key(name))
         if match and (measured := by_key.get(match[1] or match[2])):
             found[measured] = name
     return found

@@ -50,9 +50,9 @@ def test_a_logger_keeps_the_columns_that_name_no_sensor(save):
     assert_array_equal(rows_of(observations), [[0, 7, 1, nan], [0, nan, nan, 2], [1, 7, 3, nan]])
 
 
-@pytest.mark.parametrize("label", ["sensor", "output", "Well"])
-def test_a_long_table_gives_an_output_for_each_label(label, save):
-    text = f"time,{label},head [m],head_std,rate\n1,near,2,0.1,9\n1,far,3,0.2,9\n2,NEAR,4,0.3,9\n"
+@pytest.mark.parametrize(("label", "noise"), [("sensor", "head_std"), ("output", "std"), ("Well", "sigma")])
+def test_a_long_table_gives_an_output_for_each_label(label, noise, save):
+    text = f"time,{label},head [m],{noise},rate\n1,near,2,0.1,9\n1,far,3,0.2,9\n2,NEAR,4,0.3,9\n"
     observations = read_observations(save(text))
     assert observations.fields == ("near", "far", "rate")
     assert observations.units == {"near": "m", "far": "m"} and not observations.unexplained

@@ -187,6 +187,7 @@ def test_a_time_column_of_another_name(save):
         "name,value\na,1.5\nx,-2000",
         "Results\n\nstatus: converged\na: 1.5\nx: -2000\n",
         "value,name,note\n1.5,a,\n-2000,x,ok\n",
+        "a = 1.5 m\nx = -2000 [m3 s-1]\n",
         "a;1,5\nx;-2000\n",
     ],
 )
@@ -208,6 +209,11 @@ def test_a_single_run_shows_a_result_that_failed(save):
     for text in ("a = nan\nb = 2\n", "a,b\nnan,2\n"):
         np.testing.assert_array_equal(read_single_run(save(text)).named_values, [[[np.nan, 2]]])
     assert read_single_run(save("status,peak\nok,3\n")).numbers == ("peak",)
+
+
+def test_several_results_on_a_line_are_refused(save):
+    with pytest.raises(InputError, match="one value on each line"):
+        read_single_run(save("a = 1 b = 2\nc = 3 d = 4\n"))
 
 
 def test_a_single_run_over_points(save):

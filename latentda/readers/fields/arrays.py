@@ -166,7 +166,7 @@ def _label_named(name: str, array: xr.Variable, sizes: Mapping[str, int], fields
         return xr.Variable(tuple(per_case), array.values.reshape(tuple(per_case.values())), array.attrs)
     problem = (
         f"{name} is {array.shape}, which fits no output. "
-        "Give all fields one shape, and a series one value for each time."
+        "Give all fields one shape and their coordinates, and a series one value for each time."
     )
     if array.shape == tuple(sizes.values()):
         alike = [dim for dim in (*AXES, "point") if fields.sizes.get(dim) == sizes["time"]]

@@ -92,9 +92,7 @@ def _sort(tables: Sequence[Rows]) -> _Sorted:
         require_one_unit(first.units, first.source, other.units, other.source)
     offsets = np.cumsum([0, *(table.run_count for table in tables)])
     run = np.concatenate([table.run + offset for table, offset in zip(tables, offsets, strict=False)])
-    times = np.concatenate(
-        [np.zeros(len(t.run)) if t.times is None else t.times for t in tables]
-    )
+    times = np.concatenate([np.zeros(len(t.run)) if t.times is None else t.times for t in tables])
     order = np.lexsort([times, run])
     run, times = run[order], times[order]
     starts = np.flatnonzero((np.diff(run, prepend=-1) != 0) | (np.diff(times, prepend=np.nan) != 0))

@@ -59,6 +59,10 @@ def find_header(head: list[str], source: str, hints: Collection[str]) -> tuple[s
     start = max(range(len(rows)), key=rank)
     if header_score(rows[start], hints) == (0, 0):
         raise InputError(f"{source} has no header. Add a first line that names the columns.")
+    if "=" in rows[start]:
+        raise InputError(
+            f"{source} is neither a table nor lines of name = number. Give one value on each line."
+        )
     if len(rows[start]) == 1:  # any comma in a lone column is a decimal comma
         return "\t", start, splits["\t"]
     return delimiter, start, rows

@@ -1,5 +1,6 @@
 """A long table, in which one column names the output that another holds the value of."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from latentda.core.errors import InputError
-from latentda.readers.names import ALIASES, find_uncertainties, split_unit
+from latentda.readers.names import ALIASES, UNCERTAINTY, find_uncertainties, key, split_unit
 from latentda.readers.tables.columns import Table
 from latentda.readers.tables.identifiers import find_header_among
 
@@ -29,12 +30,14 @@ def spread_by_label(
     each of the `cases` (row,) describe the case, and stay as they are.
     """
     uncertainties = find_uncertainties(headers)
-    numeric = [h for h in headers if h != label and h not in uncertainties.values() and table.has_numbers(h)]
+    bare = next((header for header in headers if re.fullmatch(UNCERTAINTY, key(header))), None)
+    numeric = [h for h in headers if h not in (label, bare, *uncertainties.values()) and table.has_numbers(h)]
     if len(numeric) > 1:
         numeric = [h for h in numeric if table.cells[h].groupby(cases).nunique().max() > 1]
     if len(numeric) != 1:
         return None
-    suffixes = {numeric[0]: ""} | {uncertainties[h]: "_std" for h in numeric if h in uncertainties}
+    noise = uncertainties.get(numeric[0], bare)
+    suffixes = {numeric[0]: ""} | ({noise: "_std"} if noise else {})
     names, codes = table.labels(label, ~np.isnan(table.floats(numeric[0])))
     names, codes = _merge_spellings(names, codes)
     spread = {}

@@ -7,10 +7,12 @@ from pathlib import Path
 import pandas as pd
 
 from latentda.core.errors import InputError
+from latentda.readers.names import split_unit
 from latentda.readers.tables.columns import Table, is_number, shows_decimal_comma
 from latentda.readers.tables.parsing import read_text
 
 _PAIR = re.compile(r'"?([^\W\d][^=:,;\t"]*?)"?(?:\s*[=:,;\t]\s*|\s+)"?([^\s=:;"]*?)"?[,;]?')
+_WITH_UNIT = re.compile(r"([^\W\d][^=:]*?)\s*[=:]\s*(\S*\d\.?)\s+[\[(]?([^\s\d=:][^=:]*?)[\])]?")
 _NUMERAL = re.compile(r'(?:^|[\s=:,;|"])\W*\d')
 """A word that starts as a number does, so that a mistyped value is not taken for a remark."""
 _FAILED = re.compile(r"[-+]?(?:nan|inf|infinity)|\*+", re.IGNORECASE)
@@ -22,8 +24,9 @@ def read_pairs(path: Path) -> Table | None:
     pairs: list[tuple[str, str]] = []
     remarks = []
     for line in filter(None, lines):
-        match = _PAIR.fullmatch(line)
-        if match and _is_value(match[2]) and not any(map(is_number, match[1].split())):
+        stated = _WITH_UNIT.fullmatch(line)
+        match = _PAIR.fullmatch(f"{stated[1]} [{stated[3]}] = {stated[2]}" if stated else line)
+        if match and _is_value(match[2]) and not any(map(is_number, split_unit(match[1])[0].split())):
             pairs.append((match[1].strip(), match[2]))
         elif _NUMERAL.search(line):
             return None

@@ -124,7 +124,9 @@ def _find_runs(
     return None, np.arange(count)
 
 
-def _times(table: Table, header: str, outputs: Sequence[str], run: np.ndarray, failed: np.ndarray) -> np.ndarray:
+def _times(
+    table: Table, header: str, outputs: Sequence[str], run: np.ndarray, failed: np.ndarray
+) -> np.ndarray:
     """A row that holds no value of a series may lack its time, and then joins the first of its run."""
     times = table.numbers(header)
     if not (untimed := np.isnan(times)).any():
