@@ -6,4 +6,4 @@ defaults:
 hydra:
   help:
     header: >-
-      latentda predict model=model parameters=points.csv out=fields.nc, or latentda predict calibration=fit out=fields.nc
+      latentda predict model=model parameters=points.csv out=fields.nc, or latentda predict calibration=fit out=forecast.csv

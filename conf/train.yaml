@@ -1,6 +1,6 @@
 defaults:
   - train_schema
-  - surrogate: oacae
+  - surrogate: auto
   - logger: local
   - common
   - _self_
@@ -8,4 +8,4 @@ defaults:
 hydra:
   help:
     header: >-
-      latentda train data.path=runs.nc surrogate=oacae out=model
+      latentda train data.path=runs.nc out=model

@@ -20,12 +20,15 @@ from bench_accuracy import dam_tasks, trained
 from threadpoolctl import threadpool_limits
 
 import latentda as lda
-from latentda.inference.analysis import solve
-from latentda.inference.methods.ensemble import inflation_factors
+from latentda.inference.methods.esmda import inflation_factors
+from latentda.inference.methods.registry import solver_for
+from latentda.inference.methods.solver import solve
 from latentda.inference.problem import Problem
+from latentda.inference.settling import cost_at
 from latentda.observing.groups import group_cases
 from latentda.observing.matching import match_columns
-from latentda.workflows.calibrate import make_calibrator
+from latentda.workflows.posing import Cases
+from latentda.workflows.request import Request
 
 PROBLEMS, ROUNDS = 40, 15
 
@@ -44,20 +47,26 @@ def snapshot_problem(model: lda.Model, runs: lda.Snapshots) -> Problem:
     """The paper's cost for the snapshot task, through the frozen network."""
     controls, design = dam_tasks(None, runs)["snapshot"]
     observations = lda.observe(runs, design)
-    (group,) = group_cases(observations, match_columns(observations, model.layout), model.layout, None)
-    calibrator = make_calibrator(model, controls or [], "adam", None, {"cost": "plain", "device": "cpu"})
-    builder, cases = calibrator.prepare(group, model.space.to_unit(runs.parameters))
-    return builder.at(cases, cases.background.centre()).problem
+    groups = group_cases(
+        observations, match_columns(observations, model.layout, model.space), model.layout, None
+    )
+    request = Request.checked(model, controls or [], cost="plain", device="cpu")
+    task = (
+        lda.Calibrator(model)
+        .pose(request, groups, Cases(runs.cases, model.space.to_unit(runs.parameters), {}))
+        .task
+    )
+    return cost_at(task, task.prior.centre()).problem
 
 
 @torch.no_grad()
 def minimisers(problem: Problem) -> pd.DataFrame:
     """All start from the background. Ours stop at the same relative fall in cost as the peers."""
-    tolerance, smoother = peers.TOLERANCE * problem.observed.shape[1], lda.ESMDA()
+    tolerance, smoother = peers.TOLERANCE * problem.terms[0].observed.shape[1], lda.ESMDA()
     singles = [problem[row : row + 1] for row in range(len(problem))]
 
     def ours(method: Any, problem: Problem = problem) -> torch.Tensor:
-        return solve(problem, problem.background.centre(), method).estimate.squeeze(0)
+        return solve(problem, problem.prior.centre(), solver_for(method)).estimate.squeeze(0)
 
     def one_by_one(solver: Callable[[Problem], torch.Tensor]) -> Callable[[], torch.Tensor]:
         return lambda: torch.stack([solver(single) for single in singles])

@@ -19,15 +19,16 @@ TOLERANCE = 1e-4
 def scipy_least_squares(problem: Problem) -> Tensor:
     """Trust-region reflective. One batched forward pass gives the residual and the Jacobian at a point."""
     latest: dict[str, np.ndarray] = {}
+    step = problem.terms[0].experiments.forward.step
 
     def residual(controls: np.ndarray) -> np.ndarray:
-        steps = np.where(controls > 0.5, -problem.step, problem.step)
+        steps = np.where(controls > 0.5, -step, step)
         points = torch.from_numpy(np.r_[controls[None], controls + np.diag(steps)])[None]
-        values = np.c_[problem.misfit(points)[0].numpy(), problem.background.residual(points)[0].numpy()]
+        values = np.c_[problem.misfit(points)[0].numpy(), problem.prior.residual(points)[0].numpy()]
         latest["jacobian"] = (values[1:] - values[0]).T / steps
         return values[0]
 
-    start = problem.background.centre()[0].numpy()
+    start = problem.prior.centre()[0].numpy()
     found = least_squares(
         residual, start, lambda _: latest["jacobian"], (0, 1), ftol=TOLERANCE, x_scale="jac"
     )
@@ -37,12 +38,12 @@ def scipy_least_squares(problem: Problem) -> Tensor:
 def ensemble_smoother(problem: Problem, members: int, inflation: np.ndarray) -> Tensor:
     from iterative_ensemble_smoother import ESMDA
 
-    variance = (problem.covariance.scale[0] ** -2).numpy()
-    smoother = ESMDA(variance, problem.observed[0].numpy(), alpha=inflation.astype("f4"), seed=0)
-    ensemble = problem.background.draw(members, torch.Generator().manual_seed(0))[0].T.float().numpy()
+    variance = (problem.terms[0].covariance.scale[0] ** -2).numpy()
+    smoother = ESMDA(variance, problem.terms[0].observed[0].numpy(), alpha=inflation.astype("f4"), seed=0)
+    ensemble = problem.prior.draw(members, torch.Generator().manual_seed(0))[0].T.float().numpy()
     for _ in inflation:
         smoother.prepare_assimilation(
-            Y=problem.predict(torch.from_numpy(ensemble.T).double()[None])[0].T.numpy()
+            Y=problem.terms[0].experiments.predict(torch.from_numpy(ensemble.T).double()[None])[0].T.numpy()
         )
         ensemble = smoother.assimilate_batch(X=ensemble).clip(0, 1)
     return torch.from_numpy(ensemble.mean(1)).double()
@@ -55,20 +56,20 @@ def torchda_3dvar(example: Problem) -> Callable[[Problem], Tensor]:
     """
     from torchda import variational
 
-    covariance = (example.covariance.scale[0] ** -2).diag()
+    covariance = (example.terms[0].covariance.scale[0] ** -2).diag()
     invert = variational._get_matrix_inv_and_J_func
     inverted = invert(covariance)
 
     def solve(problem: Problem) -> Tensor:
-        root, start = problem.background.root.float(), problem.background.centre()[0].float()
-        patience = (10, TOLERANCE * problem.observed.shape[1])
+        root, start = problem.prior.root.float(), problem.prior.centre()[0].float()
+        patience = (10, TOLERANCE * problem.terms[0].observed.shape[1])
         once = mock.patch.object(
             variational, invert.__name__, lambda m: inverted if m is covariance else invert(m)
         )
         with once, torch.enable_grad(), contextlib.redirect_stdout(io.StringIO()):
             found, _ = variational.apply_3DVar(
-                lambda controls: problem.predict(controls.double()[None]),
-                *(root @ root.T, covariance, start, problem.observed[0]),
+                lambda controls: problem.terms[0].experiments.predict(controls.double()[None]),
+                *(root @ root.T, covariance, start, problem.terms[0].observed[0]),
                 optimizer_cls=torch.optim.Adam,
                 optimizer_args={"lr": 0.05, "betas": (0.7, 0.999)},
                 early_stop=patience,

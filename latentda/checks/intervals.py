@@ -1,87 +1,101 @@
-"""From an analysis to the intervals and verdicts that a user is given.
+"""From an analysis to the intervals and verdicts that a user is given. No doubtful one stays tight."""
 
-No doubtful case keeps a tight interval.
-"""
-
-import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from latentda.checks import verdicts
+from latentda.checks import thresholds, verdicts
+from latentda.checks.identifiability import undetermined, widths
 from latentda.checks.rehearsal import growth, interval_arms
 from latentda.checks.verdicts import Verdict
 from latentda.core.parameters import Parameter
 from latentda.inference.analysis import Analysis
 from latentda.inference.background import Background
 
-OVERSHOOT_LIMIT = 2.5
-"""In standard deviations past a bound."""
-RIVAL_LIMIT = 6.0
-"""In -2 log posterior: odds of 20 to 1."""
+DENIED_DEVIATIONS = 2.0
+"""Added to the step that a bound denied, to make an interval about the unbounded estimate."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Intervals:
-    lower: Tensor  # (case, control), in unit coordinates
+    """In unit coordinates. Each step of `make_intervals` widens them in place."""
+
+    unknowns: tuple[Parameter, ...]
+    prior: Background
+    lower: Tensor  # (problem, unknown)
     upper: Tensor
-    samples: Tensor  # (case, sample, control)
+    samples: Tensor  # (problem, sample, unknown)
     verdicts: list[list[Verdict]]
 
 
 def make_intervals(
     analysis: Analysis,
-    controls: tuple[Parameter, ...],
-    background: Background,
+    unknowns: tuple[Parameter, ...],
+    prior: Background,
     level: float,
     stretch: Tensor | None,
     found: list[list[Verdict]],
 ) -> Intervals:
-    """`stretch` is rehearsal's, if there was one.
-
-    A case with a verdict in `found` that voids it gets the bounds.
-    """
-    estimate, low, high = analysis.solution.estimate, background.low, background.high
+    """`stretch` is rehearsal's, if there was one, and `found` are the verdicts so far."""
     median, below, above = interval_arms(analysis, level)
     factor = torch.ones_like(median) if stretch is None else stretch * growth(analysis)
-    lower, upper = median - below * factor, median + above * factor
     samples = median[:, None] + (analysis.samples - median[:, None]) * factor[:, None]
-    samples = background.clip(2 * background.clip(samples) - samples)  # reflected, or they pile up on a bound
-    sigma = analysis.covariance.diagonal(dim1=1, dim2=2).sqrt() * factor.clamp_min(1)
+    reflected = prior.clip(2 * prior.clip(samples) - samples)  # or they would pile up on a bound
+    intervals = Intervals(unknowns, prior, median - below * factor, median + above * factor, reflected, found)
 
-    unbounded = estimate + analysis.overshoot
-    stopped = background.clip(unbounded)
-    beyond = (unbounded - stopped) / sigma * ((stopped - estimate).abs() < 3 * sigma + 0.02)
-    for case, index in (beyond.abs() > OVERSHOOT_LIMIT).nonzero().tolist():
-        above_range = bool(beyond[case, index] > 0)
-        bound = (high if above_range else low)[index]
-        value, own = float(controls[index].from_unit(bound)), bool(0 < bound < 1)
-        found[case].append(verdicts.outside(controls[index], above_range, value, own))
-    # Holding one control at a bound biases the others by about the step that they were denied.
-    denied = (analysis.overshoot.abs() + 2 * sigma) * (beyond.abs() > OVERSHOOT_LIMIT).any(1, True)
-    lower, upper = lower.minimum(estimate - denied), upper.maximum(estimate + denied)
-
-    offsets = analysis.rivals - estimate[:, None]
-    inflation = factor.clamp_min(1).square().mean(1, True)
-    rival = (analysis.handicap < RIVAL_LIMIT * inflation) & (offsets.abs() > 4 * sigma[:, None] + 0.02).any(
-        -1
-    )
-    for case in rival.any(1).nonzero()[:, 0].tolist():
-        shifts = torch.cat([0 * offsets[case, :1], offsets[case, rival[case]]])
-        found[case].append(verdicts.ambiguous(controls, estimate[case] + shifts))
-        lower[case] += shifts.amin(0)
-        upper[case] += shifts.amax(0)
-        samples[case] = background.clip(samples[case] + shifts[torch.arange(samples.shape[1]) % len(shifts)])
-
-    for case in (~analysis.solution.converged).nonzero()[:, 0].tolist():
-        found[case].append(verdicts.NOT_CONVERGED)
-    loose = (samples.std(1) * math.sqrt(12) > verdicts.UNSEPARATED).any(1) & ~rival.any(1)
-    for case, (each, is_loose) in enumerate(zip(found, loose.tolist(), strict=True)):
-        if any(verdict.voids for verdict in each):
-            lower[case], upper[case] = low, high
-            ranks = samples[case].argsort(0).argsort(0)
-            samples[case] = low + (high - low) * (ranks + 0.5) / len(ranks)
+    widening = factor.clamp_min(1)
+    sigma = analysis.covariance.diagonal(dim1=1, dim2=2).sqrt() * widening
+    _widen_at_bounds(intervals, analysis, sigma)
+    ambiguous = _span_rivals(intervals, analysis, sigma, widening.square().mean(1, True))
+    for problem in (~analysis.solution.converged).nonzero()[:, 0].tolist():
+        found[problem].append(verdicts.NOT_CONVERGED)
+    loose = (widths(intervals.samples) > thresholds.TIED_WIDTH).any(1) & ~ambiguous
+    for problem, is_loose in enumerate(loose.tolist()):
+        if any(verdict.voids for verdict in found[problem]):
+            _give_the_bounds(intervals, problem)
         elif is_loose:
-            each.extend(verdicts.undetermined(controls, samples[case], analysis.covariance[case]))
-    return Intervals(background.clip(lower), background.clip(upper), samples, found)
+            found[problem] += undetermined(unknowns, intervals.samples[problem], analysis.covariance[problem])
+    intervals.lower, intervals.upper = prior.clip(intervals.lower), prior.clip(intervals.upper)
+    return intervals
+
+
+def _widen_at_bounds(intervals: Intervals, analysis: Analysis, sigma: Tensor) -> None:
+    """Holding one unknown at a bound biases the others by about the step that they were denied."""
+    estimate, prior = analysis.solution.estimate, intervals.prior
+    unbounded = estimate + analysis.overshoot
+    stopped = prior.clip(unbounded)
+    at_bound = (stopped - estimate).abs() < thresholds.NEAR_BOUND * sigma + thresholds.NEGLIGIBLE_DISTANCE
+    pressed = at_bound & ((unbounded - stopped).abs() > thresholds.OVERSHOOT * sigma)
+    for problem, index in pressed.nonzero().tolist():
+        parameter, bound = intervals.unknowns[index], stopped[problem, index]
+        above, users_own = bool(unbounded[problem, index] > bound), bool(0 < bound < 1)
+        intervals.verdicts[problem].append(
+            verdicts.outside(parameter, above, float(parameter.from_unit(bound)), users_own)
+        )
+    denied = (analysis.overshoot.abs() + DENIED_DEVIATIONS * sigma) * pressed.any(1, True)
+    intervals.lower = intervals.lower.minimum(estimate - denied)
+    intervals.upper = intervals.upper.maximum(estimate + denied)
+
+
+def _span_rivals(intervals: Intervals, analysis: Analysis, sigma: Tensor, inflation: Tensor) -> Tensor:
+    """Share the samples among separate solutions that fit about as well. Returns which problems have any."""
+    estimate = analysis.solution.estimate
+    offsets = analysis.rivals.points - estimate[:, None]
+    apart = offsets.abs() > thresholds.RIVAL_DISTANCE * sigma[:, None] + thresholds.NEGLIGIBLE_DISTANCE
+    rival = (analysis.rivals.handicap < thresholds.RIVAL_HANDICAP * inflation) & apart.any(-1)
+    for problem in rival.any(1).nonzero()[:, 0].tolist():
+        shifts = torch.cat([0 * offsets[problem, :1], offsets[problem, rival[problem]]])
+        intervals.verdicts[problem].append(verdicts.ambiguous(intervals.unknowns, estimate[problem] + shifts))
+        intervals.lower[problem] += shifts.amin(0)
+        intervals.upper[problem] += shifts.amax(0)
+        in_turn = shifts[torch.arange(intervals.samples.shape[1]) % len(shifts)]
+        intervals.samples[problem] = intervals.prior.clip(intervals.samples[problem] + in_turn)
+    return rival.any(1)
+
+
+def _give_the_bounds(intervals: Intervals, problem: int) -> None:
+    low, high = intervals.prior.low, intervals.prior.high
+    intervals.lower[problem], intervals.upper[problem] = low, high
+    ranks = intervals.samples[problem].argsort(0).argsort(0)
+    intervals.samples[problem] = low + (high - low) * (ranks + 0.5) / len(ranks)

@@ -1,27 +1,37 @@
 """Rehearsal: the user's own calibration, run on the held-out runs, whose true parameters are known.
 
 It says how far the intervals must be stretched to hold, and how large residuals get when nothing is wrong.
+The stretch is that of cross-conformal prediction (Vovk, Ann. Math. Artif. Intell. 74, 2015).
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
+from latentda.checks.thresholds import REHEARSED_QUANTILE
 from latentda.inference.analysis import Analysis, analyse
 from latentda.inference.background import Background
-from latentda.inference.cost import Cases, CostBuilder
 from latentda.inference.errors.outliers import channel_excess, misfit_level
-from latentda.inference.settings import MCMC, GaussNewton, Method, Minimiser
+from latentda.inference.experiments import Experiments
+from latentda.inference.methods.gauss_newton import GaussNewtonSolver
+from latentda.inference.methods.settings import GaussNewton
+from latentda.inference.methods.solver import Solver
+from latentda.inference.task import Task
+from latentda.observing.forward import Forward, LeaveOneOut
 
-FEWEST_CASES = 128
+FEWEST_TRIALS = 128
 """Few runs are rehearsed several times, with fresh noise."""
+STAND_IN = GaussNewtonSolver(GaussNewton(iterations=20, tolerance=0.02))
+"""For the methods that describe one cost, whose minimum this finds soonest."""
+MOST_LOG_GROWTH = 3.0
 
 
 @dataclass(frozen=True)
 class Worst:
-    """How large each measure of the residuals gets, but for about one run in a hundred."""
+    """How large each measure of the residuals gets, but for about one trial in a hundred."""
 
     misfit: float = 0.0
     channel: float = 0.0
@@ -32,8 +42,8 @@ class Worst:
 @dataclass(frozen=True, eq=False)
 class Rehearsal:
     runs: int
-    scores: Tensor  # (case, control): the truth's distance from the posterior's median, in interval arms
-    error: Tensor  # (control,): the mean absolute error, in unit coordinates
+    scores: Tensor  # (trial, unknown): the truth's distance from the posterior's median, in interval arms
+    error: Tensor  # (unknown,): the mean absolute error, in unit coordinates
     worst: Worst
 
     def stretch(self, level: float) -> Tensor | None:
@@ -41,7 +51,7 @@ class Rehearsal:
 
 
 def conformal_quantile(scores: Tensor, runs: int, level: float) -> Tensor | None:
-    """Of `scores` (trial, control) from so many `runs`, or None if they are too few to vouch for `level`."""
+    """Of `scores` (trial, unknown) from so many `runs`, or None if they are too few to vouch for `level`."""
     rank = math.ceil((runs + 1) * level - 1e-9)
     if rank > runs:
         return None
@@ -49,62 +59,101 @@ def conformal_quantile(scores: Tensor, runs: int, level: float) -> Tensor | None
 
 
 def interval_arms(analysis: Analysis, level: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The posterior's median and its distances to the interval's ends, as (case, control)."""
+    """The posterior's median and its distances to the interval's ends, as (problem, unknown)."""
     probabilities = torch.tensor([(1 - level) / 2, 0.5, (1 + level) / 2]).to(analysis.samples)
     low, median, high = analysis.samples.quantile(probabilities, 1)
     return median, (median - low).clamp_min(1e-12), (high - median).clamp_min(1e-12)
 
 
 def growth(analysis: Analysis) -> Tensor:
-    """(case, 1): a factor on the arms, because residuals larger than expected go with larger errors."""
-    return misfit_level(analysis.z, analysis.trusted).clamp(0, 3).exp()[:, None]
+    """(problem, 1): a factor on the arms, because residuals larger than expected go with larger errors."""
+    return misfit_level(analysis.z, analysis.trusted).clamp(0, MOST_LOG_GROWTH).exp()[:, None]
 
 
 def rehearse(
-    builder: CostBuilder,
-    like: Cases,
-    noise: Tensor,
+    like: Task,
+    forwards: Sequence[Forward],
+    true_noise: Tensor,
     default: Background,
-    method: Method,
+    solver: Solver,
     level: float,
     seed: int,
 ) -> Rehearsal:
-    """The cases take their gaps, priors and true `noise` variances in turn from those they are `like`."""
-    correction, generator = builder.forward.correction, torch.Generator().manual_seed(seed)
-    assert correction is not None
-    count, device = len(correction.runs), noise.device
-    runs = builder.forward.fold.argsort(stable=True).repeat_interleave(math.ceil(FEWEST_CASES / count))
-    model = torch.arange(len(runs), device=device) % len(like)
-    truth = correction.runs[runs] @ builder.placement.T
+    """Trials take their gaps, priors and `true_noise` variances in turn from the problems they are `like`.
 
-    normal = torch.randn(len(runs), noise.shape[1], generator=generator, dtype=torch.float64).to(device)
-    if builder.correlation is not None:
-        normal = normal @ torch.linalg.cholesky(builder.correlation).T
-    expected = builder.forward(correction.runs[runs], runs)
-    observed = expected + correction.errors[runs] + normal * noise[model].sqrt()
-    cases = Cases(
-        observed=observed.where(noise[model].isfinite(), 0),
-        noise=like.noise[model],
-        unknown=like.unknown[model],
-        known=correction.runs[runs] - truth @ builder.placement,
-        background=like.background.around(truth, default, generator),
-        left_out=runs,
+    There is one of `forwards` for each term. `default` is the prior without the user's own.
+    """
+    random, sparsest = Generator().manual_seed(seed), min(forwards, key=lambda forward: len(forward.runs))
+    assert sparsest.correction is not None
+    count = len(sparsest.runs)
+    order = sparsest.fold.argsort(stable=True).repeat_interleave(math.ceil(FEWEST_TRIALS / count))
+    runs = sparsest.correction.runs[order]
+    turn = torch.arange(len(runs), device=runs.device) % len(like)
+    trials, truth = like[turn], _true_unknowns(like, runs, random)
+    if not like.is_joint:  # joint experiments keep the user's known values, on which their worth depends
+        (lone,) = trials.experiments
+        trials = replace(trials, experiments=[replace(lone, known=runs * (1 - lone.wiring.selection.sum(0)))])
+
+    terms = [
+        _simulate(each, forward, truth) for each, forward in zip(trials.experiments, forwards, strict=True)
+    ]
+    observed = trials.gather([values for _, values in terms])[:, 0] + _draw_noise(
+        trials, true_noise[turn], random
     )
-    # These methods all describe the posterior of one cost, whose minimum Gauss-Newton finds soonest.
-    stand_in = GaussNewton(iterations=20, tolerance=0.02) if isinstance(method, Minimiser | MCMC) else method
-    analysis = analyse(builder, cases, stand_in, seed, start=cases.background.clip(truth))
-
+    trials = replace(
+        trials,
+        observed=observed.where(trials.noise.isfinite(), 0),
+        prior=like.prior.around(truth, default, random),
+        experiments=[experiments for experiments, _ in terms],
+    )
+    analysis = analyse(
+        trials, STAND_IN if solver.describes_the_cost else solver, seed, trials.prior.clip(truth)
+    )
     median, below, above = interval_arms(analysis, level)
-    seen = analysis.variance.isfinite()
-    measures = (
-        misfit_level(analysis.z, seen),
-        channel_excess(analysis.z, seen, builder.channels).amax(1),
-        analysis.z.abs().amax(1),
-    )
-    misfit, channel, value = (float(measure.quantile(0.99)) for measure in measures)
     return Rehearsal(
         runs=count,
         scores=((median - truth) / below).maximum((truth - median) / above) / growth(analysis),
         error=(analysis.solution.estimate - truth).abs().mean(0),
-        worst=Worst(misfit, channel, value, patterns=analysis.patterns.quantile(0.99, 0)),
+        worst=_worst(analysis, like.instruments.channels),
     )
+
+
+def _true_unknowns(like: Task, runs: Tensor, random: Generator) -> Tensor:
+    """(trial, unknown). The first experiment has its run's values; each other's own are another run's."""
+    unknowns = torch.cat([each.wiring.unknowns for each in like.experiments])
+    controls = runs @ like.experiments[0].wiring.selection.T
+    truth = controls.new_zeros(len(runs), len(like.prior.low))
+    for own in unknowns[1:]:
+        truth[:, own] = controls[torch.randperm(len(runs), generator=random)]
+    truth[:, unknowns[0]] = controls
+    return truth
+
+
+def _simulate(experiments: Experiments, forward: Forward, truth: Tensor) -> tuple[Experiments, Tensor]:
+    """The experiments of the trials, and their true values (row, 1, value).
+
+    Each takes the surrogate's error at the nearest run, which is left out. A lone experiment is that very
+    run. Joint ones at one setting share their error, as they really do.
+    """
+    assert forward.correction is not None
+    parameters = experiments.parameters(experiments.wiring.controls(truth[:, None]))[:, 0]
+    without = LeaveOneOut(forward, forward.correction.nearest_run(parameters))
+    return replace(experiments, forward=without), without.simulate(parameters)[:, None]
+
+
+def _draw_noise(trials: Task, variance: Tensor, random: Generator) -> Tensor:
+    normal = torch.randn(variance.shape, generator=random, dtype=torch.float64).to(variance)
+    parts = [
+        part if correlation is None else part @ torch.linalg.cholesky(correlation).T
+        for part, correlation in zip(
+            trials.split(normal[:, None]), trials.instruments.correlations, strict=True
+        )
+    ]
+    return trials.gather(parts)[:, 0] * variance.sqrt()
+
+
+def _worst(analysis: Analysis, channels: Tensor) -> Worst:
+    z, seen = analysis.z, analysis.variance.isfinite()
+    measures = misfit_level(z, seen), channel_excess(z, seen, channels).amax(1), z.abs().amax(1)
+    misfit, channel, value = (float(measure.quantile(REHEARSED_QUANTILE)) for measure in measures)
+    return Worst(misfit, channel, value, analysis.patterns.quantile(REHEARSED_QUANTILE, 0))

@@ -5,7 +5,7 @@ from latentda.cli.job import Job
 from latentda.cli.schemas import CalibrateConfig, settings_in
 from latentda.cli.tracking import tracked
 from latentda.core.writing import write_csv
-from latentda.inference.settings import CalibrationSettings
+from latentda.workflows.settings import CalibrationSettings
 
 
 def run(config: CalibrateConfig, job: Job) -> None:
@@ -17,7 +17,13 @@ def run(config: CalibrateConfig, job: Job) -> None:
 
     with tracked(config.logger, job) as tracker:
         result = lda.calibrate(
-            model, observations, config.known, method=config.method, priors=config.priors, **settings
+            model,
+            observations,
+            config.known,
+            common=config.common,
+            method=config.method,
+            priors=config.priors,
+            **settings,
         )
         print(result)
         result.posterior().save(out, config.model)

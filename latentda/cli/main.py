@@ -12,9 +12,9 @@ COMMANDS = {
     "inspect": "show what is understood of a data set",
     "train": "learn a surrogate from simulation runs",
     "calibrate": "estimate parameters from measurements",
-    "predict": "compute fields from parameters, or with bands from a calibration",
+    "predict": "compute outputs from parameters, or forecast them from a calibration",
     "evaluate": "measure errors and coverage on runs with known parameters",
-    "place": "choose where to put sensors",
+    "place": "choose where and what to measure",
     "study": "reproduce the paper's experiments",
 }
 

@@ -15,6 +15,6 @@ def run(config: PlaceConfig, job: Job) -> None:
     print(placement)
     from latentda.report.placement import write_placement_report
 
-    write_csv(placement.to_pandas()[list(placement.model.layout.domain.axes)], out)
+    write_csv(placement.chosen, out)
     write_placement_report(placement, page, job.provenance())
     print(f"Wrote {out} and {page}")

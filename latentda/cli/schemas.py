@@ -6,12 +6,12 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING
 
-from latentda.inference.settings import METHODS, CalibrationSettings, Method
+from latentda.inference.methods.settings import METHODS, Method
 from latentda.paper.settings import STUDIES, PaperStudy
 from latentda.readers.settings import DataSettings
 from latentda.simulation.settings import FLOWS, CampaignSettings, Flow
 from latentda.training.settings import RECIPES, Recipe, TrainingSettings
-from latentda.workflows.settings import ObservationDesign, PlacementSettings
+from latentda.workflows.settings import CalibrationSettings, ObservationDesign, PlacementSettings
 
 
 @dataclass
@@ -32,7 +32,8 @@ class Output:
 
 @dataclass
 class Measurements:
-    path: str = MISSING
+    path: Any = MISSING
+    """A file or a pattern, a list of them, or a mapping from each output's name to its file."""
     noise_std: Any = None
     positions: str | None = None
     field: str | None = None
@@ -72,6 +73,7 @@ class CalibrateConfig(AssimilationConfig):
     observations: Measurements = field(default_factory=Measurements)
     known: Any = None
     """A mapping or a table's path. An empty mapping as the default would make Hydra reject its keys."""
+    common: list[str] | None = None
 
 
 @dataclass
@@ -86,6 +88,10 @@ class PredictConfig(Output):
     parameters: Any = None
     calibration: str | None = None
     times: list[float] | None = None
+    outputs: list[str] | None = None
+    positions: str | None = None
+    samples: int = 100
+    """These three are for a table: which outputs, where to read the fields, and how many samples of each."""
     extrapolate: bool = False
     vtk: bool = False
     animation: bool = False

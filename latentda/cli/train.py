@@ -23,4 +23,4 @@ def run(config: TrainConfig, job: Job) -> None:
         tracker.log(model.record["metrics"])
         tracker.log_results(write_training_report(model, out / "report.html", job.provenance()))
     errors = error_table(model.record["metrics"]).to_string(index=False)
-    print(f"Field error on held-out runs:\n{errors}\nWrote {out}")
+    print(f"Error on held-out runs:\n{errors}\nWrote {out}")

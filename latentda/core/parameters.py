@@ -1,6 +1,6 @@
 """A simulator's named parameters, and the unit coordinates in which surrogates and solvers see them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -43,11 +43,9 @@ class Parameter:
 
 @dataclass(frozen=True, eq=False)
 class ParameterSpace:
-    """The parameters that vary, with the mean and covariance of the training runs in unit coordinates."""
+    """The parameters that vary, and their ranges."""
 
     parameters: tuple[Parameter, ...]
-    mean: Tensor
-    covariance: Tensor
     fixed: Mapping[str, float] = field(default_factory=dict)
     """Parameters that had one value in every run."""
 
@@ -60,14 +58,7 @@ class ParameterSpace:
             Parameter(name, float(v.min()), float(v.max()), allow_log and _suits_log(v))
             for name, v in varying.items()
         )
-        unit = torch.stack([p.to_unit(torch.tensor(values[p.name], dtype=torch.float64)) for p in parameters])
-        fixed = {name: float(v[0]) for name, v in values.items() if name not in varying}
-        return cls(parameters, unit.mean(1), torch.atleast_2d(unit.cov()), fixed)
-
-    @classmethod
-    def uniform(cls, parameters: tuple[Parameter, ...]) -> "ParameterSpace":
-        count = len(parameters)
-        return cls(parameters, torch.full((count,), 0.5).double(), torch.eye(count).double() / 12)
+        return cls(parameters, {name: float(v[0]) for name, v in values.items() if name not in varying})
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -75,10 +66,6 @@ class ParameterSpace:
 
     def __getitem__(self, name: str) -> Parameter:
         return self.parameters[self.names.index(name)]
-
-    def covariance_of(self, indices: list[int]) -> Tensor:
-        """With a ridge, which keeps it invertible when the design ties two parameters together."""
-        return self.covariance[indices][:, indices] + 1e-9 * torch.eye(len(indices))
 
     def check(self, values: Mapping[str, ArrayLike], where: str) -> dict[str, np.ndarray]:
         """Users' values as arrays, without those of fixed parameters, which must agree with the runs."""
@@ -111,6 +98,16 @@ class ParameterSpace:
             raise InputError(f"{where}: the parameters have different numbers of values.")
         units = [p.to_unit(torch.tensor(columns[p.name])) for p in self.parameters]
         return torch.stack(torch.broadcast_tensors(*units), -1)
+
+    def require_covered(self, unit: Tensor, cases: Sequence[str]) -> None:
+        """Refuse to predict at `unit` (case, parameter) far outside the training range."""
+        for case, index in outside_range(unit):
+            parameter = self.parameters[index]
+            raise InputError(
+                f"Case {cases[case]}: {parameter.name} is {parameter.from_unit(unit[case, index]):g}, but "
+                f"the model was trained on {parameter.low:g} to {parameter.high:g}. Check its units, or set "
+                "extrapolate=true."
+            )
 
 
 def from_unit(parameters: tuple[Parameter, ...], unit: Tensor) -> Tensor:

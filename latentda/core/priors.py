@@ -1,9 +1,34 @@
-"""What a user believes about a parameter before measuring. Every prior is cut to the model's range."""
+"""What is believed about the parameters before measuring. Every prior is cut to the model's range."""
 
 import math
 from dataclasses import dataclass
 
+import torch
+from torch import Tensor
+
 from latentda.core.errors import InputError
+
+RIDGE = 1e-9
+"""Keeps the covariance invertible when the design ties two parameters together."""
+
+
+@dataclass(frozen=True, eq=False)
+class DesignPrior:
+    """The default prior, which a model stores: how its runs were spread, in unit coordinates."""
+
+    mean: Tensor  # (parameter,)
+    covariance: Tensor  # (parameter, parameter)
+
+    @classmethod
+    def of(cls, runs: Tensor) -> "DesignPrior":
+        return cls(runs.mean(0), torch.atleast_2d(runs.T.cov()))
+
+    @classmethod
+    def uniform(cls, count: int) -> "DesignPrior":
+        return cls(torch.full((count,), 0.5).double(), torch.eye(count).double() / 12)
+
+    def covariance_of(self, indices: list[int]) -> Tensor:
+        return self.covariance[indices][:, indices] + RIDGE * torch.eye(len(indices))
 
 
 @dataclass(frozen=True)

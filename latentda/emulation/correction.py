@@ -1,14 +1,16 @@
 """A Gaussian-process model of what the surrogate gets wrong about some values, from held-out runs.
 
 value(θ) = share · surrogate(θ) + GP(θ) + error(θ). Share and kernel are chosen value by value, and the
-leave-one-out errors of the runs nearest θ describe the error that remains there.
+leave-one-out errors of the runs nearest θ describe the error that remains there. The form is that of Kennedy
+and O'Hagan, Biometrika 87, 2000, with the surrogate as the cheap code.
 """
 
 import torch
 from torch import Tensor
 
-from latentda.emulation.kernels import NUGGETS, Kernels, Spectrum
+from latentda.emulation.kernels import NUGGETS, Kernels
 from latentda.emulation.neighbours import nearest_runs
+from latentda.emulation.value_fit import fit_values
 
 NEIGHBOURS = 40
 FEWEST_LEVELS = 3
@@ -25,10 +27,9 @@ class Correction:
         self.kernels, self.runs = kernels.to(runs.device), runs
         self.spectrum = self.kernels.spectrum(runs)
         truth, held_out = truth.double(), held_out.double()
-        # Leave-one-out variances, relative to each value's amplitude: (kernel, nugget, run).
-        self._held_out_variance = 1 / (self.spectrum.inverse @ self.spectrum.vectors.square().mT)
+        self._held_out_variance = self.spectrum.leave_one_out_variance
         chunks = zip(truth.split(VALUES_PER_CHUNK, 1), held_out.split(VALUES_PER_CHUNK, 1), strict=True)
-        fits = [_fit(self.spectrum, self._held_out_variance, y - y.mean(0), h - h.mean(0)) for y, h in chunks]
+        fits = [fit_values(self.spectrum, y - y.mean(0), h - h.mean(0)) for y, h in chunks]
         self.share, self.kernel, self.nugget, weights, self.errors = (
             torch.cat(part, -1) for part in zip(*fits, strict=True)
         )
@@ -46,17 +47,17 @@ class Correction:
         self._unsort = order.argsort()
         self._metric = self.kernels.mean_metric(counts)
 
-    def __call__(self, unit: Tensor, predicted: Tensor, left_out: Tensor | None = None) -> Tensor:
-        """The corrected values (case, value), given the surrogate's. Each ignores its `left_out` run."""
+    def __call__(self, unit: Tensor, predicted: Tensor, without: Tensor | None = None) -> Tensor:
+        """The corrected values (case, value), given the surrogate's. Each is `without` one run, if given."""
         similarity = self.kernels(unit, self.runs)
         blocks = zip(similarity, self._weights, strict=True)
         process = torch.cat([block @ weights for block, weights in blocks], 1).gather(
             1, self._unsort.expand(len(unit), -1)
         )
-        if left_out is not None:
+        if without is not None:
             vectors = self.spectrum.vectors
-            influence = self.spectrum.inverse @ (similarity @ vectors * vectors[:, left_out]).mT
-            process = process - influence[self.kernel, self.nugget].T * self._innovations[left_out]
+            influence = self.spectrum.inverse @ (similarity @ vectors * vectors[:, without]).mT
+            process = process - influence[self.kernel, self.nugget].T * self._innovations[without]
         return process + torch.addcmul(self.offset, self.share, predicted)
 
     def add_error(self, errors: Tensor) -> None:
@@ -74,30 +75,43 @@ class Correction:
         variance = mixing @ self._standardised.square() * self._held_out_variance[self.kernel, self.nugget].T
         return variance if self._further is None else variance + mixing @ self._further.square()
 
-    def error_samples(self, unit: Tensor, left_out: Tensor | None = None) -> Tensor:
+    def error_samples(self, unit: Tensor, without: Tensor | None = None) -> Tensor:
         """S (case, neighbour, value) such that SᵀS is the covariance of the error at each case.
 
-        With `left_out`, each case stands for that run, and is described as if the run were unknown.
+        With `without`, each case stands for that run, and is described as if the run were unknown.
         """
-        if left_out is None:
-            projected = (self.kernels(unit, self.runs) @ self.spectrum.vectors).square()
-            prior = self.kernels.variance(unit)[:, None]
-            unexplained = (prior - self.spectrum.inverse @ projected.mT).clamp_min(0)
-            variance = unexplained + NUGGETS.to(unit.device)[:, None]
-        else:
-            variance = self._held_out_variance[:, :, left_out]
-        nearest, weights = nearest_runs(unit, self.runs, self._metric, NEIGHBOURS, left_out)
+        variance = self._variance_at(unit) if without is None else self._held_out_variance[:, :, without]
+        nearest, weights = nearest_runs(unit, self.runs, self._metric, NEIGHBOURS, without)
         spread = variance[self.kernel, self.nugget].T.sqrt()
         samples = self._standardised[nearest]
-        if left_out is not None:
+        if without is not None:
             # The neighbours were predicted with that run's help, so their errors would give its own away.
-            shared = self._partial_correlation(left_out, nearest)
-            samples.addcmul_(shared, self._standardised[left_out, None], value=-1)
+            shared = self._partial_correlation(without, nearest)
+            samples.addcmul_(shared, self._standardised[without, None], value=-1)
             samples.mul_(shared.square_().neg_().add_(1).clamp_min_(1e-6).rsqrt_())
         samples.mul_(spread[:, None])
         if self._further is not None:
             samples += self._further[nearest]
         return samples.mul_(weights.sqrt()[:, :, None])
+
+    def nearest_run(self, unit: Tensor) -> Tensor:
+        """(case,): by the directions that the values depend on."""
+        return nearest_runs(unit, self.runs, self._metric, 1)[0][:, 0]
+
+    def draw_errors(self, unit: Tensor, generator: torch.Generator) -> Tensor:
+        """(case, value): the error of one neighbour of each case, drawn by its weight, with a random sign."""
+        nearest, weights = nearest_runs(unit, self.runs, self._metric, NEIGHBOURS)
+        runs = nearest.gather(1, weights.multinomial(1, generator=generator))[:, 0]
+        errors = self._standardised[runs] * self._variance_at(unit)[self.kernel, self.nugget].T.sqrt()
+        if self._further is not None:
+            errors += self._further[runs]
+        return errors * (2 * torch.randint(2, (len(unit), 1), generator=generator) - 1)
+
+    def _variance_at(self, unit: Tensor) -> Tensor:
+        """(kernel, nugget, case): of the process's error, relative to a value's amplitude."""
+        projected = (self.kernels(unit, self.runs) @ self.spectrum.vectors).square()
+        unexplained = self.kernels.variance(unit)[:, None] - self.spectrum.inverse @ projected.mT
+        return unexplained.clamp_min(0) + NUGGETS.to(unit.device)[:, None]
 
     def _partial_correlation(self, runs: Tensor, others: Tensor) -> Tensor:
         """(case, other, value): the correlation between the leave-one-out errors of two runs."""
@@ -134,40 +148,3 @@ class Correction:
         """The pairs of kernel and nugget, and each value's place among them."""
         pairs, pair = (self.kernel * len(NUGGETS) + self.nugget).unique(return_inverse=True)
         return [divmod(each, len(NUGGETS)) for each in pairs.tolist()], pair
-
-
-def _fit(spectrum: Spectrum, variance: Tensor, truth: Tensor, held_out: Tensor) -> tuple[Tensor, ...]:
-    """From centred values: share, kernel, nugget (value,); weights, leave-one-out errors (run, value)."""
-    y, h = spectrum.vectors.mT @ truth, spectrum.vectors.mT @ held_out
-    yy, yh, hh = spectrum.inverse @ (y * y), spectrum.inverse @ (y * h), spectrum.inverse @ (h * h)
-
-    def quadratic(share: Tensor) -> Tensor:
-        return (yy - 2 * share * yh + share.square() * hh).maximum(1e-14 * yy)
-
-    shares = (yh / hh.clamp_min(1e-300)).clamp(0, 1)
-    deviance, best = spectrum.deviance(quadratic(shares)).flatten(0, 1).min(0)
-    # A surrogate's errors mimic a shift of the parameters, which no weighting can undo. So it gets half
-    # its fitted share where it predicts no better than the process alone, and all where it is far better.
-    gain = (spectrum.deviance(yy).flatten(0, 1).amin(0) - deviance) / len(truth)
-    share = shares.flatten(0, 1).gather(0, best[None])[0] * gain.sigmoid()
-
-    deviance, nugget = spectrum.deviance(quadratic(share)).min(1)  # (kernel, value)
-    every = torch.arange(len(nugget), device=nugget.device)[:, None]
-    projected = y - share * h
-    scaled = spectrum.inverse[every, nugget].mT * projected
-    weights, variance = spectrum.vectors @ scaled, variance[every, nugget].mT  # (kernel, run, value)
-    errors = weights * variance
-    kernel = deviance.argmin(0)
-
-    # A run's error is measured with the kernel that the other runs choose, or it would flatter the model.
-    without = ((projected * scaled).sum(1, True) - weights * errors).clamp_min(1e-300)
-    log_determinant = -spectrum.inverse.log().sum(-1)[every, nugget][:, None] - variance.log()
-    unbiased = ((len(truth) - 1) * without.log() + log_determinant).min(0, True).indices
-    chosen = kernel.expand(1, len(truth), -1)
-    return (
-        share,
-        kernel,
-        nugget.gather(0, kernel[None])[0],
-        weights.gather(0, chosen)[0],
-        errors.gather(0, unbiased)[0],
-    )

@@ -17,8 +17,10 @@ from torch import Tensor
 
 from latentda.core.domain import Grid, Mesh
 from latentda.core.errors import InputError
-from latentda.core.layout import FieldLayout
+from latentda.core.layout import OutputLayout
 from latentda.core.parameters import Parameter, ParameterSpace
+from latentda.core.priors import DesignPrior
+from latentda.core.scales import Scales
 from latentda.core.writing import atomic, refuse_to_replace
 from latentda.emulation.held_out import HeldOut
 from latentda.emulation.kernels import Kernels
@@ -27,10 +29,15 @@ from latentda.emulation.store import RunStore
 from latentda.surrogates.latent import LatentSurrogate
 from latentda.surrogates.pod_gpr import PodGprSurrogate
 from latentda.surrogates.surrogate import Surrogate
+from latentda.surrogates.trend import TrendSurrogate
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "model.json"
-KINDS: dict[str, type[Surrogate]] = {"latent": LatentSurrogate, "pod_gpr": PodGprSurrogate}
+KINDS: dict[str, type[Surrogate]] = {
+    "latent": LatentSurrogate,
+    "pod_gpr": PodGprSurrogate,
+    "trend": TrendSurrogate,
+}
 DATA_FILE = re.compile(r"tensors-[0-9a-f]{16}\.safetensors|runs-[0-9a-f]{16}\.npy")
 
 
@@ -54,6 +61,10 @@ def save(model: Model, folder: Path, overwrite: bool = False) -> None:
         "parameters": [asdict(parameter) for parameter in model.space.parameters],
         "fixed": dict(model.space.fixed),
         "fields": model.layout.fields,
+        "series": model.layout.series,
+        "numbers": model.layout.numbers,
+        "number_frame": model.layout.number_frame,
+        "log_time": model.layout.log_time,
         "units": dict(model.layout.units),
         "record": model.record,
     }
@@ -87,7 +98,10 @@ def load(path: str | Path) -> Model:
         content = tensors_file.read_bytes()
         if _digest(content) != manifest["digest"]:
             raise ValueError(f"{tensors_file.name} does not match its checksum")
-        return _model(manifest, safetensors.torch.load(content), runs_file.absolute())
+        tensors = safetensors.torch.load(content)
+        if manifest["format_version"] == 1:
+            manifest, tensors = _from_format_1(manifest, tensors)
+        return _model(manifest, tensors, runs_file.absolute())
     except InputError:
         raise
     except (OSError, ValueError, LookupError, TypeError, RuntimeError, EOFError) as error:
@@ -113,7 +127,8 @@ def _tensors(model: Model, held_out: HeldOut, surrogates: list[Surrogate]) -> di
     layout, domain, store = model.layout, model.layout.domain, held_out.store
     groups: dict[str, dict[str, Any]] = {
         "model": {"coefficients": model.coefficients},
-        "space": {"mean": model.space.mean, "covariance": model.space.covariance},
+        "prior": vars(model.prior),
+        "scales": {name: getattr(layout.scales, name) for name in Scales.__dataclass_fields__},
         "layout": {"times": layout.times, "spread": layout.spread, "solid": layout.solid},
         "held_out": {"parameters": held_out.parameters, "fold": held_out.fold},
         "store": {name: getattr(store, name) for name in ("centre", "step", "present", "checksums")},
@@ -134,6 +149,17 @@ def _tensors(model: Model, held_out: HeldOut, surrogates: list[Surrogate]) -> di
     }
 
 
+def _from_format_1(
+    manifest: dict[str, Any], tensors: dict[str, Tensor]
+) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """Format 1 held only fields, on linear scales, and kept the prior with the parameters' ranges."""
+    manifest = manifest | {"series": [], "numbers": [], "number_frame": 0, "log_time": False}
+    scales = {
+        f"scales/{name}": member for name, member in vars(Scales.plain(len(manifest["fields"]))).items()
+    }
+    return manifest, scales | {re.sub("^space/", "prior/", name): each for name, each in tensors.items()}
+
+
 def _model(manifest: dict[str, Any], tensors: dict[str, Tensor], runs_file: Path) -> Model:
     def group(name: str) -> dict[str, Any]:
         return {key.partition("/")[2]: value for key, value in tensors.items() if key.startswith(f"{name}/")}
@@ -149,12 +175,15 @@ def _model(manifest: dict[str, Any], tensors: dict[str, Tensor], runs_file: Path
     store = RunStore(runs_file, **group("store"))
     folds = [surrogates[index] for index in manifest["folds"]]
     parameters = tuple(Parameter(**entry) for entry in manifest["parameters"])
-    domain = Grid(tuple(arrays("grid").values())) if group("grid") else Mesh(**arrays("mesh"))
+    domain = Mesh(**arrays("mesh")) if group("mesh") else Grid(tuple(arrays("grid").values()))
     layout: dict[str, Any] = {"times": None} | arrays("layout")
+    layout |= {name: tuple(manifest[name]) for name in ("fields", "series", "numbers")}
+    layout |= {name: manifest[name] for name in ("units", "number_frame", "log_time")}
     return Model(
         surrogates[0],
-        ParameterSpace(parameters, fixed=manifest["fixed"], **group("space")),
-        FieldLayout(tuple(manifest["fields"]), domain, units=manifest["units"], **layout),
+        ParameterSpace(parameters, manifest["fixed"]),
+        DesignPrior(**group("prior")),
+        OutputLayout(domain=domain, scales=Scales(**group("scales")), **layout),
         HeldOut(store, surrogates=folds, kernels=Kernels(**group("kernels")), **group("held_out")),
         record=manifest["record"],
         **group("model"),

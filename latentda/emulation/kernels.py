@@ -5,7 +5,7 @@ picks the kernel, and the nugget, that explain it best; the dictionary is learnt
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -16,11 +16,17 @@ MOST_TILT = 3.0
 """Bounds the log amplitude, so that one odd run in a corner cannot make a kernel ill-conditioned."""
 
 
-class Spectrum(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Spectrum:
     """Every kernel matrix, inverted for every nugget: vectors @ diag(inverse) @ vectors.T."""
 
     vectors: Tensor  # (kernel, run, mode)
     inverse: Tensor  # (kernel, nugget, mode)
+
+    @cached_property
+    def leave_one_out_variance(self) -> Tensor:
+        """(kernel, nugget, run), relative to a value's amplitude."""
+        return 1 / (self.inverse @ self.vectors.square().mT)
 
     def deviance(self, quadratic: Tensor) -> Tensor:
         """-2 log marginal likelihood from yᵀK⁻¹y (kernel, nugget, value), with the amplitude profiled out."""

@@ -11,11 +11,13 @@ from typing import Any
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from latentda.core.layout import FieldLayout
+from latentda.core.errors import abridged
+from latentda.core.layout import OutputLayout
 from latentda.core.parameters import ParameterSpace
+from latentda.core.priors import DesignPrior
 from latentda.core.snapshots import Snapshots
 from latentda.emulation.held_out import HeldOut
-from latentda.emulation.prediction import FieldPredictor
+from latentda.emulation.prediction import Predictor
 from latentda.surrogates.surrogate import Surrogate
 
 
@@ -23,7 +25,8 @@ from latentda.surrogates.surrogate import Surrogate
 class Model:
     surrogate: Surrogate
     space: ParameterSpace
-    layout: FieldLayout
+    prior: DesignPrior
+    layout: OutputLayout
     held_out: HeldOut | None = None
     """Without it, the surrogate is taken as exact."""
     coefficients: Tensor | None = None
@@ -33,17 +36,22 @@ class Model:
     """
     record: dict[str, Any] = field(default_factory=dict)
     """How it was made, as JSON: recipe, settings, cases, metrics and history."""
+    memory: dict[str, dict[object, Any]] = field(default_factory=dict, init=False)
+    """For the `Calibrator` behind `calibrate`. It is neither copied nor stored."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"memory": {}}
 
     def __repr__(self) -> str:
         ranges = ", ".join(f"{p.name} {p.low:.4g} to {p.high:.4g}" for p in self.space.parameters)
         return (
             f"Model({self.record.get('surrogate', 'function')}: "
-            f"{', '.join(self.layout.fields)} from {ranges})"
+            f"{abridged(self.layout.outputs)} from {ranges})"
         )
 
     @cached_property
-    def field_predictor(self) -> FieldPredictor:
-        return FieldPredictor(self.surrogate, self.space, self.layout, self.held_out, self.coefficients)
+    def predictor(self) -> Predictor:
+        return Predictor(self.surrogate, self.space, self.layout, self.held_out, self.coefficients)
 
     def predict(
         self,
@@ -53,8 +61,8 @@ class Model:
         cases: Sequence[str] | None = None,
         extrapolate: bool = False,
     ) -> Snapshots:
-        """Fields for a value, or one per case, of every parameter. Each run is computed when it is read."""
-        return self.field_predictor.snapshots(parameters, times, cases, extrapolate)
+        """Outputs for a value, or one per case, of every parameter. Each run is computed when it is read."""
+        return self.predictor.snapshots(parameters, times, cases, extrapolate)
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         from latentda.emulation.folder import save  # which needs this class

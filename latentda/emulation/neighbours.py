@@ -8,13 +8,13 @@ REACH = 10
 
 
 def nearest_runs(
-    unit: Tensor, runs: Tensor, metric: Tensor, most: int, left_out: Tensor | None = None
+    unit: Tensor, runs: Tensor, metric: Tensor, most: int, without: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """The runs near each case, nearest first, and weights that sum to one, as (case, neighbour)."""
     offsets = unit[:, None] - runs
     squared = ((offsets @ metric) * offsets).sum(-1).clamp_min(0)
-    if left_out is not None:
-        squared = squared.scatter(1, left_out[:, None], torch.inf)
-    squared, nearest = squared.topk(min(most, len(runs) - (left_out is not None)), largest=False)
+    if without is not None:
+        squared = squared.scatter(1, without[:, None], torch.inf)
+    squared, nearest = squared.topk(min(most, len(runs) - (without is not None)), largest=False)
     reach = squared[:, min(REACH, squared.shape[1] - 1), None].clamp_min(1e-12)
     return nearest, (-squared / reach).softmax(-1)

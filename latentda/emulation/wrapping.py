@@ -8,14 +8,16 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from latentda.core.domain import Domain, Grid
+from latentda.core.domain import NOWHERE, Domain, Grid
 from latentda.core.errors import InputError
-from latentda.core.layout import FieldLayout
+from latentda.core.layout import OutputLayout
 from latentda.core.parameters import Parameter, ParameterSpace, from_unit, sobol_points
+from latentda.core.priors import DesignPrior
+from latentda.core.scales import Scales
 from latentda.core.snapshots import Snapshots
 from latentda.emulation.held_out import FEWEST_RUNS, gather_held_out
+from latentda.emulation.intake import store_runs
 from latentda.emulation.model import Model
-from latentda.emulation.store import common_times, store_runs
 from latentda.surrogates.surrogate import Readout, Surrogate, unit_times
 
 
@@ -24,7 +26,7 @@ class FunctionSurrogate(Surrogate):
         self,
         function: Callable[..., Tensor],
         space: ParameterSpace,
-        layout: FieldLayout,
+        layout: OutputLayout,
         dtype: torch.dtype,
         device: str,
     ) -> None:
@@ -44,10 +46,13 @@ class FunctionSurrogate(Surrogate):
             arguments["time"] = torch.tensor(self.layout.times).to(values)[frames].repeat(len(parameters))
         fields = self.function(**arguments)
         if fields.numel() != len(values) * self.layout.size:
-            expected = len(values), len(self.layout.fields), *self.layout.domain.shape
+            layout = self.layout
+            axes, shape = "field, *domain", (len(layout.fields), *layout.domain.shape)
+            if layout.named:
+                axes, shape = "value", (layout.size,)
             raise InputError(
-                f"The function returned shape {tuple(fields.shape)}, but (batch, field, *domain) is "
-                f"{expected}."
+                f"The function returned shape {tuple(fields.shape)}, but (batch, {axes}) is "
+                f"{(len(values), *shape)}."
             )
         return fields.reshape(len(parameters), len(times), -1).to(self.readout.mean)
 
@@ -66,36 +71,49 @@ def wrap(
 ) -> Model:
     """A model from a differentiable `function` of each parameter, and `time`, as keywords of shape (batch,).
 
-    It returns fields as (batch, field, y, x). `domain` may be a grid's coordinates, as [x, y]. `validation`
-    runs give the domain, fields and times, and measure the function's error; without them it is taken as
-    exact. Its arguments have `dtype` and are on `device`.
+    It returns fields as (batch, field, y, x). `domain` may be a grid's coordinates, as [x, y]. Without one,
+    `fields` names series or numbers, returned as (batch, output). `validation` runs give the domain, outputs
+    and times, and measure the function's error; without them it is taken as exact. Its arguments have
+    `dtype` and are on `device`.
     """
-    space = ParameterSpace.uniform(
-        tuple(Parameter(name, float(low), float(high)) for name, (low, high) in ranges.items())
-    )
-    if validation is not None:
-        validation = validation.without_repeats()
-        if len(validation) < FEWEST_RUNS:
-            raise InputError(f"Give at least {FEWEST_RUNS} validation runs, or none.")
-        store, layout = store_runs(validation, common_times(validation))
+    space = ParameterSpace(tuple(Parameter(name, float(a), float(b)) for name, (a, b) in ranges.items()))
+    prior = DesignPrior.uniform(len(ranges))
+    if validation is None:
+        layout = _declared_layout(domain, tuple(fields), times)
         surrogate = FunctionSurrogate(function, space, layout, dtype, device)
-        parameters = space.to_unit(
-            {n: v for n, v in validation.parameters.items() if n in ranges}, validation.source
-        )
-        held_out = gather_held_out(store, parameters, [(surrogate, np.arange(len(store)))], seed=0)
-        return Model(surrogate, space, layout, held_out)
+        return Model(surrogate, space, prior, replace(layout, spread=_spread(surrogate)))
 
+    validation = validation.without_repeats()
+    if len(validation) < FEWEST_RUNS:
+        raise InputError(f"Give at least {FEWEST_RUNS} validation runs, or none.")
+    store, layout = store_runs(validation)
+    surrogate = FunctionSurrogate(function, space, layout, dtype, device)
+    parameters = space.to_unit(
+        {n: v for n, v in validation.parameters.items() if n in ranges}, validation.source
+    )
+    held_out = gather_held_out(store, parameters, [(surrogate, np.arange(len(store)))], seed=0)
+    return Model(surrogate, space, prior, layout, held_out)
+
+
+def _declared_layout(
+    domain: Domain | Sequence[ArrayLike] | None, names: tuple[str, ...], times: ArrayLike | None
+) -> OutputLayout:
+    knots = None if times is None else np.unique(np.asarray(times, float))
+    spread, scales = np.ones(len(names)), Scales.plain(len(names))
     if domain is None:
-        raise InputError("Give the function's domain, such as domain=[x, y], or validation runs.")
+        series, numbers = ((), names) if knots is None else (names, ())
+        return OutputLayout((), NOWHERE, knots, spread, np.zeros((0, 0), bool), scales, {}, series, numbers)
     if not isinstance(domain, Domain):
         domain = Grid(tuple(np.asarray(nodes, float) for nodes in domain))
-    knots = None if times is None else np.unique(np.asarray(times, float))
-    solid = np.zeros((len(fields), len(domain.points)), bool)
-    layout = FieldLayout(tuple(fields), domain, knots, np.ones(len(fields)), solid)
-    surrogate = FunctionSurrogate(function, space, layout, dtype, device)
-    design = sobol_points(16, len(ranges))
-    frames = surrogate(design, unit_times(torch.tensor([0, layout.frame_count - 1]), layout.frame_count))
-    spread = frames.unflatten(2, solid.shape).std(0).square().mean((0, 2)).sqrt().double().numpy()
-    return Model(
-        surrogate, space, replace(layout, spread=np.where(np.isfinite(spread) & (spread > 0), spread, 1.0))
+    return OutputLayout(
+        names, domain, knots, spread, np.zeros((len(names), len(domain.points)), bool), scales
     )
+
+
+def _spread(surrogate: FunctionSurrogate) -> np.ndarray:
+    """(output,): over a few points of the ranges, at the first and the last time."""
+    layout = surrogate.layout
+    times = unit_times(torch.tensor([0, layout.frame_count - 1]), layout.frame_count)
+    variance = surrogate(sobol_points(16, len(surrogate.space.names)), times).var(0).mean(0).double().numpy()
+    spread = np.sqrt(np.add.reduceat(variance, layout.starts) / layout.sizes)
+    return np.where(np.isfinite(spread) & (spread > 0), spread, 1.0)

@@ -1,25 +1,23 @@
-"""Solving a batch of cases: search, settle the cost, run the method, and describe the fit."""
+"""Solving a batch of problems: search, settle the cost, run the method, and describe the fit."""
 
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from latentda.core.batch import Batch
 from latentda.core.parameters import RANGE_SLACK
-from latentda.inference.batch import Batch
-from latentda.inference.cost import Cases, CostBuilder, Settled
-from latentda.inference.laplace import covariance_from, laplace_samples
-from latentda.inference.methods.adam import adam
-from latentda.inference.methods.ensemble import enkf, esmda
-from latentda.inference.methods.gauss_newton import gauss_newton
-from latentda.inference.methods.mcmc import mcmc
-from latentda.inference.methods.plain_adam import plain_adam
+from latentda.inference.laplace import SAMPLES, covariance_from, laplace_samples
+from latentda.inference.methods.solver import Solver, solve
 from latentda.inference.patterns import patterns
-from latentda.inference.problem import Problem, Solution
-from latentda.inference.search import MOST_STARTS, starting_points
-from latentda.inference.settings import ESMDA, MCMC, Adam, EnKF, GaussNewton, Method, Minimiser, PlainAdam
+from latentda.inference.problem import Solution
+from latentda.inference.rivals import Rivals, best_of_starts
+from latentda.inference.settling import Settled, cost_at, first_fit, settle
+from latentda.inference.task import Task
 
 VALUES_PER_CHUNK = 2**22
+LEAST_DEPTH = 64
+"""About how many copies of a problem's values are held at once: points of the search, or error samples."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,119 +25,74 @@ class Analysis(Batch):
     """In unit coordinates, before any widening by rehearsal."""
 
     solution: Solution
-    samples: Tensor  # (case, sample, control)
-    covariance: Tensor  # (case, control, control): of the Gaussian approximation
-    overshoot: Tensor  # (case, control): the step that the estimate would take if there were no bounds
-    predicted: Tensor  # (case, value)
-    variance: Tensor  # (case, value)
-    trusted: Tensor  # (case, value)
-    z: Tensor  # (case, value): standardised residuals at the best fit, zero in gaps
-    patterns: Tensor  # (case, pattern)
-    noise_std: Tensor  # (case, field)
-    rivals: Tensor  # (case, rival, control): other local minima
-    handicap: Tensor  # (case, rival): how much higher their -2 log posterior is; infinite if there is none
+    samples: Tensor  # (problem, sample, unknown)
+    covariance: Tensor  # (problem, unknown, unknown): of the Gaussian approximation
+    overshoot: Tensor  # (problem, unknown): the step that the estimate would take if there were no bounds
+    predicted: Tensor  # (problem, value)
+    variance: Tensor  # (problem, value)
+    trusted: Tensor  # (problem, value)
+    z: Tensor  # (problem, value): standardised residuals at the best fit, zero in gaps
+    patterns: Tensor  # (problem, pattern)
+    noise_std: Tensor  # (problem, output)
+    rivals: Rivals
 
 
-def solve(problem: Problem, start: Tensor, method: Method, seed: int = 0) -> Solution:
-    generator = torch.Generator().manual_seed(seed)
-    match method:
-        case GaussNewton():
-            return gauss_newton(problem, start, method)
-        case Adam():
-            return adam(problem, start, method)
-        case PlainAdam():
-            return plain_adam(problem, method)
-        case EnKF():
-            return enkf(problem, method, generator)
-        case ESMDA():
-            return esmda(problem, method, generator)
-        case MCMC():
-            return mcmc(problem, start, method, generator)
-    raise TypeError(f"{method!r} is not a method of assimilation")
-
-
-def analyse(
-    builder: CostBuilder, cases: Cases, method: Method, seed: int, start: Tensor | None = None
-) -> Analysis:
-    """In chunks, so that memory does not grow with the number of cases. A `start` replaces the search."""
-    size = cases.observed.shape[1]
-    depth = max(getattr(method, "members", 64), 0 if builder.correlation is None else size)
-    count = max(VALUES_PER_CHUNK // (size * depth), 1)
-    chunks = [slice(first, first + count) for first in range(0, len(cases), count)]
+def analyse(task: Task, solver: Solver, seed: int, start: Tensor | None = None) -> Analysis:
+    """In chunks, so that memory does not grow with the number of problems. A `start` replaces the search."""
+    correlated = (len(each) for each in task.instruments.correlations if each is not None)
+    depth = max(LEAST_DEPTH, solver.points_at_once, *correlated)
+    count = max(VALUES_PER_CHUNK // max(task.observed.shape[1] * depth, SAMPLES * len(task.prior.low)), 1)
+    chunks = [slice(first, first + count) for first in range(0, len(task), count)]
     return Analysis.join(
-        [
-            _analyse(builder, cases[rows], method, seed, None if start is None else start[rows])
-            for rows in chunks
-        ]
+        [_analyse(task[rows], solver, seed, None if start is None else start[rows]) for rows in chunks]
     )
 
 
-def _analyse(builder: CostBuilder, cases: Cases, method: Method, seed: int, start: Tensor | None) -> Analysis:
-    centre = cases.background.centre()
-    rivals = centre[:, None].repeat(1, MOST_STARTS, 1)
-    handicap = torch.full_like(rivals[..., 0], torch.inf)
-    fixed_cost = not builder.robust and not cases.unknown.any()
-    if fixed_cost and isinstance(method, PlainAdam | EnKF | ESMDA):  # as in the paper, nothing precedes them
-        settled = builder.at(cases, centre)
-    elif start is not None:
-        settled = builder.settle(cases, builder.pilot(cases, start))
-    else:
-        settled, rivals, handicap = _best_of_starts(builder, cases, fixed_cost)
-
+def _analyse(task: Task, solver: Solver, seed: int, start: Tensor | None) -> Analysis:
+    settled, rivals = _prepare(task, solver, start)
     problem = settled.problem
-    solution = solve(problem, settled.pilot, method, seed)
-    best = solution.estimate if isinstance(method, Minimiser | PlainAdam) else settled.pilot
+    solution = solve(problem, settled.pilot, solver, seed)
+    best = solution.estimate if solution.samples is None else settled.pilot
     _, gradient, curvature = problem.linearise(best)
     covariance, samples = covariance_from(curvature), solution.samples
     if samples is None:
-        samples = laplace_samples(problem, best, gradient, curvature)
-    # The verdicts are about the data, so they use the best fit, even if the method or a bound kept it away.
-    unbounded = best - (covariance @ gradient[..., None])[..., 0]
-    points = torch.stack([solution.estimate, best, unbounded.clamp(-RANGE_SLACK, 1 + RANGE_SLACK)], 1)
-    predicted = problem.predict(points)
-    z = (predicted - problem.observed[:, None]) * settled.variance.rsqrt()[:, None]
-    closest = z.square().log1p().sum(-1).nan_to_num(torch.inf).argmin(1)
-    z = z.take_along_dim(closest[:, None, None], 1)[:, 0]
-    weights = settled.variance.rsqrt() * settled.trusted
-    estimated = cases.unknown * (settled.noise_std.nan_to_num()[:, builder.fields] * weights).square()
-    signal = predicted.take_along_dim(closest[:, None, None], 1)[:, 0]
+        samples = laplace_samples(problem.prior, best, gradient, curvature)
+
+    overshoot = -(covariance @ gradient[..., None])[..., 0]
+    unbounded = (best + overshoot).clamp(-RANGE_SLACK, 1 + RANGE_SLACK)
+    predicted = task.predict(torch.stack([solution.estimate, best, unbounded], 1))
+    closest = _closest(predicted, task.observed, settled.variance)
+    z = (closest - task.observed) * settled.variance.rsqrt()
+    weights, instruments = settled.variance.rsqrt() * settled.trusted, task.instruments
+    estimated = task.unstated * (settled.noise_std.nan_to_num()[:, instruments.outputs] * weights).square()
     return Analysis(
         solution=replace(solution, samples=None),
         samples=samples,
         covariance=covariance,
-        overshoot=unbounded - best,
+        overshoot=overshoot,
         predicted=predicted[:, 0].clone(),
         variance=settled.variance,
         trusted=settled.trusted,
         z=z,
-        patterns=patterns(z, signal, weights, estimated, builder.fields, builder.channels),
+        patterns=patterns(z, closest, weights, estimated, instruments.outputs, instruments.channels),
         noise_std=settled.noise_std,
         rivals=rivals,
-        handicap=handicap,
     )
 
 
-def _best_of_starts(builder: CostBuilder, cases: Cases, fixed_cost: bool) -> tuple[Settled, Tensor, Tensor]:
-    """Follow each local minimum of the search, and keep the best. The others are its rivals."""
-    points, alive = starting_points(builder.rough(cases))
-    rows = alive.nonzero()[:, 0]
-    points[alive] = builder.pilot(cases[rows], points[alive])
-    apart = (points[:, :, None] - points[:, None]).abs().amax(-1) > 0.03
-    alive &= ~(~apart & alive[:, None]).tril(-1).any(-1)
+def _prepare(task: Task, solver: Solver, start: Tensor | None) -> tuple[Settled, Rivals]:
+    centre = task.prior.centre()
+    if solver.starts_from_prior and not task.robust and not task.unstated.any():
+        return cost_at(task, centre), Rivals.none(centre)  # as in the paper, nothing precedes the method
+    if start is not None:
+        return settle(task, first_fit(task, start)), Rivals.none(centre)
+    return best_of_starts(task)
 
-    attempts = cases[alive.nonzero()[:, 0]]
-    settled = builder.at(attempts, points[alive]) if fixed_cost else builder.settle(attempts, points[alive])
-    points[alive] = settled.pilot
-    deviance = torch.full_like(points[..., 0], torch.inf)
-    if len(attempts) == len(cases):
-        return settled, points, deviance
-    # Judged without distrust of outliers, which could excuse any fit, but with tails as heavy as theirs.
-    problem = settled.problem
-    z = (problem.predict(settled.pilot[:, None])[:, 0] - problem.observed) * settled.variance.rsqrt()
-    likelihood = 9 * (z.square() / 8).log1p() + settled.variance.log().nan_to_num(posinf=0)
-    deviance[alive] = likelihood.sum(1) + problem.background.residual(settled.pilot[:, None]).square().sum(
-        (1, 2)
-    )
-    lowest, best = deviance.nan_to_num(torch.inf, torch.inf).min(1, True)
-    attempt = (alive.flatten().cumsum(0) - 1).view_as(alive).gather(1, best)[:, 0]
-    return settled[attempt], points, (deviance - lowest).scatter(1, best, torch.inf)
+
+def _closest(predicted: Tensor, observed: Tensor, variance: Tensor) -> Tensor:
+    """The best of some fits (problem, fit, value).
+
+    Verdicts are about the data, so they use it even if the method or a bound kept the estimate away.
+    """
+    distance = ((predicted - observed[:, None]).square() / variance[:, None]).log1p().sum(-1)
+    return predicted.take_along_dim(distance.nan_to_num(torch.inf).argmin(1)[:, None, None], 1)[:, 0]

@@ -1,4 +1,4 @@
-"""The prior of the controls: a Gaussian background inside bounds, in unit coordinates."""
+"""The prior of the unknowns: a Gaussian background inside bounds, in unit coordinates."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
+from latentda.core.batch import SHARED, Batch
 from latentda.core.errors import InputError
 from latentda.core.parameters import Parameter, ParameterSpace
-from latentda.core.priors import Prior
-from latentda.inference.batch import SHARED, Batch
+from latentda.core.priors import DesignPrior, Prior
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +57,24 @@ class Background(Batch):
         normal = torch.randn(count, len(self.root), generator=generator, dtype=torch.float64).to(self.root)
         return self.from_scale(self.mean[:, None] + normal @ self.root.T)
 
+    def joint(self, unknowns: Tensor) -> "Background":
+        """The prior of one problem of several experiments, whose `unknowns` are (experiment, control).
+
+        Each experiment's controls have this prior. Given those in common, experiments are independent.
+        """
+        common, count = (unknowns == unknowns[0]).all(0), int(unknowns.max()) + 1
+        covariance = self.root @ self.root.T
+        through_common = covariance[:, common] @ torch.linalg.solve(
+            covariance[common][:, common], covariance[common]
+        )
+        control = unknowns.new_zeros(count)
+        control[unknowns] = torch.arange(unknowns.shape[1], device=unknowns.device)
+        whole = through_common[control][:, control]
+        whole[unknowns[:, :, None], unknowns[:, None]] = covariance
+        scales = {n: self.scales[each] for n, each in enumerate(control.tolist()) if each in self.scales}
+        bounds = {"low": self.low[control], "high": self.high[control]}
+        return Background(self.mean[:, control], scales=scales, **bounds, **_factors(whole))
+
     def around(self, truth: Tensor, default: "Background", generator: torch.Generator) -> "Background":
         """The prior of a user who knew each row of `truth` as well as this one claims to know theirs."""
         given = list(self.scales)
@@ -69,15 +87,16 @@ class Background(Batch):
 
 def make_background(
     space: ParameterSpace,
+    design: DesignPrior,
     controls: list[int],
     priors: Mapping[str, Prior],
     scale: float,
     device: torch.device,
 ) -> Background:
-    """The training runs' mean and covariance, but for the controls that have `priors`. It has one row."""
-    mean = space.mean[controls].clone()
+    """The `design`'s mean and covariance, but for the controls that have `priors`. It has one row."""
+    mean = design.mean[controls].clone()
     low, high = torch.zeros_like(mean), torch.ones_like(mean)
-    covariance = space.covariance_of(controls) * min(scale, 1e24)
+    covariance = design.covariance_of(controls) * min(scale, 1e24)
     scales, spreads = {}, {}
     for index, parameter in enumerate(space.parameters[control] for control in controls):
         if (prior := priors.get(parameter.name)) is None:

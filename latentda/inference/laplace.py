@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from latentda.core.parameters import sobol_points
-from latentda.inference.problem import Problem
+from latentda.inference.background import Background
 
 SAMPLES = 512
 
@@ -19,10 +19,11 @@ def covariance_from(curvature: Tensor) -> Tensor:
     return torch.cholesky_inverse(root) * outer
 
 
-def laplace_samples(problem: Problem, estimate: Tensor, gradient: Tensor, curvature: Tensor) -> Tensor:
-    """(problem, sample, control). Each control is drawn within its bounds given those before it.
+def laplace_samples(prior: Background, estimate: Tensor, gradient: Tensor, curvature: Tensor) -> Tensor:
+    """(problem, sample, unknown). Each unknown is drawn within its bounds given those before it.
 
-    That is the GHK sampler; resampling by the probability of staying inside makes it exact.
+    That is the GHK sampler (Geweke; Hajivassiliou and McFadden; Keane). Resampling by the probability of
+    staying inside makes it exact.
     """
     covariance = covariance_from(curvature)
     # On a bound the Gaussian's centre lies outside. It is kept near enough for its tail to be computable.
@@ -31,17 +32,22 @@ def laplace_samples(problem: Problem, estimate: Tensor, gradient: Tensor, curvat
     centre, root = estimate + shift / excess.clamp_min(1), torch.linalg.cholesky_ex(covariance).L
 
     uniform = _sobol(estimate.shape[1]).to(estimate)
-    samples, log_weight = centre[:, None].repeat(1, SAMPLES, 1), torch.zeros_like(centre[:, :1])
-    for index, bounds in enumerate(zip(problem.background.low, problem.background.high, strict=True)):
-        low, high = (
-            torch.special.ndtr((b - samples[..., index]) / root[:, index, index, None]) for b in bounds
-        )
-        normal = torch.special.ndtri(low.lerp(high, uniform[:, index]).clamp(1e-15, 1 - 1e-15))
-        samples += normal[..., None] * root[:, None, :, index]
-        log_weight = log_weight + (high - low).clamp_min(1e-300).log()
-    positions = ((torch.arange(SAMPLES).to(estimate) + 0.5) / SAMPLES).repeat(len(samples), 1)
+    normal = centre.new_zeros(*centre.shape, SAMPLES)
+    log_weight = torch.zeros_like(normal[:, 0])
+    for index, bounds in enumerate(zip(prior.low, prior.high, strict=True)):
+        mean = centre[:, index, None] + (root[:, index, None, :index] @ normal[:, :index])[:, 0]
+        low, high = (torch.special.ndtr((bound - mean) / root[:, index, index, None]) for bound in bounds)
+        normal[:, index] = torch.special.ndtri(low.lerp(high, uniform[:, index]).clamp(1e-15, 1 - 1e-15))
+        log_weight += (high - low).clamp_min(1e-300).log()
+    samples = centre[:, None] + (root @ normal).mT
+    return prior.clip(_resample(samples, log_weight))
+
+
+def _resample(samples: Tensor, log_weight: Tensor) -> Tensor:
+    """Systematic resampling, which leaves equally weighted samples as they are."""
+    positions = ((torch.arange(SAMPLES).to(samples) + 0.5) / SAMPLES).repeat(len(samples), 1)
     picked = torch.searchsorted(log_weight.softmax(1).cumsum(1), positions).clamp_max(SAMPLES - 1)
-    return problem.background.clip(samples.take_along_dim(picked[..., None], 1))
+    return samples.take_along_dim(picked[..., None], 1)
 
 
 @cache

@@ -6,9 +6,6 @@ They matter most when the noise is estimated, because the estimate then swallows
 import torch
 from torch import Tensor
 
-NOISE_STAYS_BELOW = (4.5, 4.5, 12.0)
-"""For each of `patterns`."""
-
 
 def patterns(
     z: Tensor, signal: Tensor, weights: Tensor, estimated: Tensor, fields: Tensor, channels: Tensor

@@ -1,98 +1,111 @@
-"""The one thing that every method solves: a batch of whitened residuals r(c), with J = ‖r‖²."""
+"""The one thing that every method solves: a prior and a list of terms, whose cost is J = ‖r‖².
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+r joins the whitened residuals of the prior and of each term. Unknowns are in unit coordinates. Given as
+(problem, point, unknown), several points cost one evaluation.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from latentda.core.batch import Batch, Rows
 from latentda.inference.background import Background
-from latentda.inference.batch import SHARED, Batch
-from latentda.inference.errors.covariance import Diagonal
+from latentda.inference.errors.covariance import Covariance
+from latentda.inference.experiments import Experiments
+
+
+@dataclass(frozen=True, eq=False)
+class Term(Batch):
+    """A forward map, its observations and their error covariance R. Indexed by problem."""
+
+    experiments: Experiments
+    observed: Tensor  # (row, value)
+    covariance: Covariance
+    time_rank: Tensor  # (value,): the order in which a filter meets the values
+
+    def __getitem__(self, problems: Rows) -> "Term":
+        rows = self.experiments.wiring.rows(problems, len(self.experiments))
+        return Term(self.experiments[problems], self.observed[rows], self.covariance[rows], self.time_rank)
+
+    def misfit(self, controls: Tensor) -> Tensor:
+        """The whitened H(c) − y, from (row, point, control) to (row, point, entry)."""
+        return self.covariance.whiten(self.experiments.predict(controls) - self.observed[:, None])
+
+    def entry_ranks(self) -> Tensor:
+        """The time rank of each entry of a problem's misfit. Those that R adds come last."""
+        added = self.time_rank.max().expand(self.covariance.added_entries)
+        return torch.cat([self.time_rank, added]).repeat(self.experiments.wiring.experiments)
+
+
+class Linearisation(NamedTuple):
+    cost: Tensor  # (problem,)
+    gradient: Tensor  # (problem, unknown): Jᵀr, which is half the cost's
+    curvature: Tensor  # (problem, unknown, unknown): JᵀJ
 
 
 @dataclass(frozen=True, eq=False)
 class Problem(Batch):
-    """Controls are in unit coordinates, as (problem, point, control): several points cost one evaluation."""
+    prior: Background
+    terms: list[Term]
 
-    observed: Tensor  # (problem, value)
-    known: Tensor  # (problem, parameter), zero at the controls
-    covariance: Diagonal
-    background: Background
-    forward: Callable[[Tensor, Tensor | None], Tensor]  # (row, parameter), and left_out, to (row, value)
-    placement: Tensor = field(metadata=SHARED)  # (control, parameter): rows of the identity
-    time_rank: Tensor = field(metadata=SHARED)  # (value,): the order in which a filter meets the values
-    step: float = 1e-3
-    """For finite differences, which beat forward-mode differentiation through a batched surrogate."""
-    left_out: Tensor | None = None  # (problem,): in a rehearsal, the held-out run that it stands for
+    def misfit(self, points: Tensor) -> Tensor:
+        """(problem, point, entry): the residuals of all terms."""
+        wired = [(term, term.experiments.wiring) for term in self.terms]
+        parts = [wiring.by_problem(term.misfit(wiring.controls(points))) for term, wiring in wired]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
-    def predict(self, controls: Tensor) -> Tensor:
-        parameters = controls @ self.placement + self.known[:, None]
-        left_out = None if self.left_out is None else self.left_out.repeat_interleave(controls.shape[1])
-        return self.forward(parameters.flatten(0, 1), left_out).unflatten(0, controls.shape[:2])
+    def cost(self, points: Tensor) -> Tensor:
+        return self.misfit(points).square().sum(-1).double() + self.prior.residual(points).square().sum(-1)
 
-    def misfit(self, controls: Tensor) -> Tensor:
-        """The observation term's residual."""
-        return self.covariance.whiten(self.predict(controls) - self.observed[:, None])
+    def cost_and_gradient(self, at: Tensor) -> tuple[Tensor, Tensor]:
+        """At one point: the cost and Jᵀr, by backpropagation through the frozen surrogate."""
+        with torch.enable_grad():
+            at = at.detach().requires_grad_()
+            cost = self.cost(at[:, None])[:, 0]
+            return cost.detach(), torch.autograd.grad(cost.sum(), at)[0] / 2
 
-    def cost(self, controls: Tensor) -> Tensor:
-        return self.misfit(controls).square().sum(-1).double() + self.background.residual(
-            controls
-        ).square().sum(-1)
-
-    def linearise(self, controls: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """At one point (problem, control): the cost, Jᵀr and JᵀJ."""
-        steps = torch.full_like(controls, self.step).copysign_(0.5 - controls)  # inwards, so within the range
-        points = torch.cat([controls[:, None], controls[:, None] + steps.diag_embed()], 1)
-        products = _difference_products(self.misfit(points))
-        products += _difference_products(self.background.residual(points))
+    def linearise(self, at: Tensor) -> Linearisation:
+        """At one point, by finite differences. An experiment is evaluated only along its own controls."""
+        steps = inward_steps(at, self.terms[0].experiments.forward.step)
+        points = stencil(at, steps)
+        products = _difference_products(self.prior.residual(points))
+        for term in self.terms:
+            wiring = term.experiments.wiring
+            own = (
+                points
+                if wiring.is_whole
+                else stencil(*wiring.controls(torch.stack([at, steps], 1)).unbind(1))
+            )
+            wiring.add_products(products, _difference_products(term.misfit(own)))
         products[:, 1:].div_(steps[..., None])
-        return products[:, 0, 0], products[:, 1:, 0], products[:, 1:, 1:] / steps[:, None]
+        return Linearisation(products[:, 0, 0], products[:, 1:, 0], products[:, 1:, 1:] / steps[:, None])
 
     def negligible(self, cost: Tensor, tolerance: float) -> Tensor:
         """A fall in cost too small to matter: `tolerance` times the misfit per value."""
-        return tolerance * (cost / self.observed.shape[1]).clamp_min(0.1)
-
-    def newton_step(self, controls: Tensor, gradient: Tensor, curvature: Tensor) -> Tensor:
-        """The step to the minimum of a quadratic model, holding controls that would leave the bounds."""
-        free = self.free(controls, gradient)
-        step = solve_free(curvature, -gradient, free)
-        clipped = self.background.clip(target := controls + step)
-        if controls.is_cpu and clipped.equal(target):
-            return step
-        free &= clipped == target
-        held = (clipped - controls) * ~free
-        step = held + solve_free(curvature, -gradient - (curvature @ held[..., None])[..., 0], free)
-        return self.background.clip(controls + step) - controls
-
-    def free(self, controls: Tensor, gradient: Tensor) -> Tensor:
-        """False where a control is on a bound that the gradient presses it against."""
-        return torch.where(gradient > 0, controls > self.background.low, controls < self.background.high)
+        values = sum(term.experiments.size * term.experiments.wiring.experiments for term in self.terms)
+        return tolerance * (cost / values).clamp_min(0.1)
 
 
 @dataclass(frozen=True, eq=False)
 class Solution(Batch):
     """What every method returns."""
 
-    estimate: Tensor  # (problem, control)
+    estimate: Tensor  # (problem, unknown)
     converged: Tensor  # (problem,)
     costs: Tensor  # (problem, iteration), NaN once a problem has stopped
-    samples: Tensor | None = None  # (problem, sample, control), from the methods that sample
+    samples: Tensor | None = None  # (problem, sample, unknown), from the methods that sample
 
 
-def restricted(curvature: Tensor, free: Tensor) -> Tensor:
-    """The curvature among the free controls, and the identity for the others."""
-    return curvature * (free[:, :, None] & free[:, None]) + (~free).to(curvature.dtype).diag_embed()
+def inward_steps(at: Tensor, size: float) -> Tensor:
+    """Towards the middle of each range, so that a difference never leaves it."""
+    return torch.full_like(at, size).copysign_(0.5 - at)
 
 
-def solve_free(curvature: Tensor, right: Tensor, free: Tensor) -> Tensor:
-    if not (free.is_cpu and free.all()):
-        curvature, right = restricted(curvature, free), right * free
-    return torch.linalg.solve_ex(curvature, right).result
-
-
-def predicted_fall(step: Tensor, gradient: Tensor, curvature: Tensor) -> Tensor:
-    return -(step * (2 * gradient + (curvature @ step[..., None])[..., 0])).sum(-1)
+def stencil(at: Tensor, steps: Tensor) -> Tensor:
+    """(row, 1 + coordinate, coordinate): a point, and then a step from it along each coordinate."""
+    return torch.cat([at[:, None], at[:, None] + steps.diag_embed()], 1)
 
 
 def _difference_products(residuals: Tensor) -> Tensor:

@@ -2,18 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 
 import numpy as np
 
-from latentda.core.errors import InputError
-from latentda.core.layout import FieldLayout
+from latentda.core.errors import InputError, abridged
+from latentda.core.layout import OutputLayout
 from latentda.core.observations import DerivedObservations, NoiseCorrelation, Observations, Readings
 from latentda.emulation.held_out import HeldOut
-from latentda.observing.matching import Columns, checked_places
+from latentda.observing.matching import Columns
 from latentda.observing.operators import FunctionOperator, Operator
+from latentda.observing.places import checked_places, without_copies
 from latentda.observing.sites import MOST_VALUES, Sites, fluid_stencil, unique_rows
+
+Places = list[tuple[list[int], np.ndarray]]
+"""Cases, with the time, repeat and position of each of the rows that they share."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,55 +29,60 @@ class Group:
     key: object
     """Equal for groups whose operators are."""
     observed: np.ndarray  # (case, value), zero in gaps
-    noise: np.ndarray  # (case, value): the variance given, infinite in gaps
-    unknown: np.ndarray  # (case, value): how much of its field's unknown noise variance each value has
+    noise: np.ndarray  # (case, value): the variance stated, infinite in gaps
+    unstated: np.ndarray  # (case, value): how much of its output's unstated noise variance each value has
     correlation: np.ndarray | None = None  # (value, value)
 
 
 def group_cases(
-    observations: Observations, columns: Columns, layout: FieldLayout, held_out: HeldOut | None
+    observations: Observations, columns: Columns, layout: OutputLayout, held_out: HeldOut | None
 ) -> list[Group]:
     """Given the `held_out` runs that will correct the model, very many values are thinned by averaging."""
-    readings = observations.readings
-    same: dict[tuple[int, int] | bytes, list[int]] = defaultdict(list)
-    digests: dict[tuple[int, int], bytes] = {}
-    for case, one in enumerate(readings):
-        identity = id(one.times), id(one.positions)  # large layouts are shared, and need not be read again
-        if identity not in digests:
-            digests[identity] = one.positions.tobytes() + (b"" if one.times is None else one.times.tobytes())
-        same[digests[identity]].append(case)
-
-    layouts = []
-    for cases in same.values():
-        used = np.logical_or.reduce(
-            [np.isfinite(readings[case].values[:, columns.source]).any(-1) for case in cases]
-        )
-        layouts.append(
-            (cases, _numbered(checked_places(readings[cases[0]], layout, used, observations.source)))
-        )
+    if not layout.is_field(columns.output).all():
+        readings = tuple(without_copies(one, columns, layout) for one in observations.readings)
+        observations = replace(observations, readings=readings)
+    shared = _shared_places(observations, columns, layout)
     # Cases that miss a few of one another's rows are still one batch, with gaps.
-    distinct = (
-        len(unique_rows(np.concatenate([places for _, places in layouts]))[0]) if len(layouts) > 1 else 0
-    )
-    together = distinct <= min(2 * np.mean([len(p) for _, p in layouts]), MOST_VALUES / len(columns.source))
-    merged = [layouts] if together else [[each] for each in layouts]
+    distinct = len(unique_rows(np.concatenate([places for _, places in shared]))[0]) if len(shared) > 1 else 0
+    together = distinct <= min(2 * np.mean([len(p) for _, p in shared]), MOST_VALUES / len(columns.source))
+    merged = [shared] if together else [[each] for each in shared]
     return [group for each in merged for group in _groups(each, observations, columns, layout, held_out)]
 
 
-def derived_group(observations: DerivedObservations, layout: FieldLayout) -> Group:
+def derived_group(observations: DerivedObservations, layout: OutputLayout) -> Group:
     """Values of the user's own operator have no place, and each counts as a sensor of its own."""
-    values = observations.table()
-    times = np.zeros(1) if layout.times is None else layout.times
+    values, times = observations.table(), layout.frame_times
     if observations.times is not None:
         layout.check_times(times := np.atleast_1d(np.asarray(observations.times, float)), "times")
     size, gaps = values.shape[1], np.isnan(values)
     given = np.nan if observations.noise_std is None else np.reshape(observations.noise_std, -1)
     noise = np.broadcast_to(given, values.shape).astype(float) ** 2
-    sites = Sites(np.zeros(size), np.zeros((size, 0)), np.zeros(size, int), np.arange(size))
+    sites = Sites(np.zeros(size), np.zeros((size, 0)), np.zeros(size, int), np.arange(size), derived=True)
     operator = partial(FunctionOperator, observations.operator, layout, times, size)
     variances = np.where(gaps, np.inf, np.nan_to_num(noise)), (np.isnan(noise) & ~gaps).astype(float)
     # The function may read state that has changed since the last call, so nothing about it is cached.
     return Group(list(range(len(values))), sites, operator, object(), np.nan_to_num(values), *variances)
+
+
+def _shared_places(observations: Observations, columns: Columns, layout: OutputLayout) -> Places:
+    readings = observations.readings
+    same: dict[bytes, list[int]] = defaultdict(list)
+    digests: dict[tuple[int, int], bytes] = {}
+    for case, one in enumerate(readings):
+        identity = id(one.times), id(one.positions)  # large layouts are shared, and need not be read again
+        if identity not in digests:
+            times = np.full(len(one.positions), np.nan) if one.times is None else one.times
+            digests[identity] = one.positions.tobytes() + times.tobytes()
+        same[digests[identity]].append(case)
+
+    shared = []
+    for cases in same.values():
+        measured = reduce(
+            np.logical_or, (np.isfinite(readings[case].values[:, columns.source]) for case in cases)
+        )
+        places = checked_places(readings[cases[0]], layout, columns.output, measured, observations.source)
+        shared.append((cases, _numbered(places)))
+    return shared
 
 
 def _numbered(places: np.ndarray) -> np.ndarray:
@@ -87,18 +96,18 @@ def _numbered(places: np.ndarray) -> np.ndarray:
 
 
 def _groups(
-    layouts: list[tuple[list[int], np.ndarray]],
+    layouts: Places,
     observations: Observations,
     columns: Columns,
-    layout: FieldLayout,
+    layout: OutputLayout,
     held_out: HeldOut | None,
 ) -> Iterator[Group]:
     places = np.concatenate([each for _, each in layouts])
     first, inverse = unique_rows(places)
     parts = np.split(inverse, np.cumsum([len(each) for _, each in layouts])[:-1])
     rows = {case: part for (cases, _), part in zip(layouts, parts, strict=True) for case in cases}
-    sites, order = _sites(places[first], rows, observations.readings, columns)
-    fluid = np.count_nonzero(fluid_stencil(layout, sites.positions, sites.fields)[1], -1) > 0
+    sites, order = _sites(places[first], rows, observations.readings, columns, layout)
+    fluid = np.count_nonzero(fluid_stencil(layout, sites.positions, sites.outputs)[1], -1) > 0
 
     def spread_out(case: int, table: np.ndarray | None) -> np.ndarray:
         values = np.full((len(first), len(columns.source)), np.nan)
@@ -121,7 +130,7 @@ def _groups(
         kept = np.flatnonzero(np.unpackbits(np.bitwise_or.reduce([seen for _, seen in members])))
         chosen = sites[kept]
         correlation = _correlation(chosen, observations.correlation, observations.source)
-        bins = chosen.bins() if thinned else np.arange(len(kept))
+        bins = chosen.bins(MOST_VALUES) if thinned else np.arange(len(kept))
         counts, tables = np.bincount(bins), []
         for case, _ in members:
             one = observations.readings[case]
@@ -136,13 +145,13 @@ def _groups(
                 for each in (np.where(gaps, 0, values), variance, np.isnan(noise) & ~gaps)
             )
             tables.append([total / counts**power for total, power in zip(sums, (1, 2, 2), strict=True)])
-        observed, variances, unknown = np.stack(tables, 1)
+        observed, variances, unstated = np.stack(tables, 1)
         operator, key = partial(chosen.operator, layout, bins), (chosen.digest(), thinned)
         cases = [case for case, _ in members]
-        yield Group(cases, chosen.averaged(bins), operator, key, observed, variances, unknown, correlation)
+        yield Group(cases, chosen.averaged(bins), operator, key, observed, variances, unstated, correlation)
 
 
-def _reaching(held_out: HeldOut | None, layout: FieldLayout, times: np.ndarray) -> bytes:
+def _reaching(held_out: HeldOut | None, layout: OutputLayout, times: np.ndarray) -> bytes:
     """Which runs reach the ascending `times`, where runs differ in that."""
     if held_out is None or not held_out.ragged:
         return b""
@@ -151,25 +160,38 @@ def _reaching(held_out: HeldOut | None, layout: FieldLayout, times: np.ndarray) 
 
 
 def _sites(
-    places: np.ndarray, rows: dict[int, np.ndarray], readings: tuple[Readings, ...], columns: Columns
+    places: np.ndarray,
+    rows: dict[int, np.ndarray],
+    readings: tuple[Readings, ...],
+    columns: Columns,
+    layout: OutputLayout,
 ) -> tuple[Sites, np.ndarray]:
-    """Every field at every place, and where each of those values is in a flattened (place, column) table."""
-    positions, names = places[:, :1:-1], None
-    if readings[next(iter(rows))].sensors is None:
-        sensors = unique_rows(places[:, 1:])[1]
-    else:
-        labels = np.full(len(places), "", object)
-        for case, part in rows.items():
-            labels[part] = readings[case].sensors
-        names, sensors = np.unique(labels.astype(str), return_inverse=True)
+    """Every output at every place, and where each of those values is in a flattened (place, column) table."""
+    names, sensors = _sensors(places, rows, readings)
     place, column = np.divmod(np.arange(len(places) * len(columns.source)), len(columns.source))
-    order = np.lexsort([place, columns.field[column], places[place, 0]])
-    place, column = place[order], column[order]
-    return Sites(places[place, 0], positions[place], columns.field[column], sensors[place], names), order
+    outputs = columns.output[column]
+    placed = layout.is_field(outputs)
+    times = np.where(layout.is_number(outputs), layout.frame_times[layout.number_frame], places[place, 0])
+    # A series or a number is a sensor of its own, wherever the rest of its row was measured.
+    sensors = np.where(placed, sensors[place], sensors.max() + 1 + outputs)
+    order = np.lexsort([place, outputs, times])
+    return Sites(times, places[place, :1:-1] * placed[:, None], outputs, sensors, names)[order], order
+
+
+def _sensors(
+    places: np.ndarray, rows: dict[int, np.ndarray], readings: tuple[Readings, ...]
+) -> tuple[np.ndarray | None, np.ndarray]:
+    """The user's names, if there are any, and each place's sensor."""
+    if readings[next(iter(rows))].sensors is None:
+        return None, unique_rows(places[:, 1:])[1]
+    labels = np.full(len(places), "", object)
+    for case, part in rows.items():
+        labels[part] = readings[case].sensors
+    return np.unique(labels.astype(str), return_inverse=True)
 
 
 def _require_usable(
-    seen: np.ndarray, fluid: np.ndarray, sites: Sites, readings: Readings, source: str, layout: FieldLayout
+    seen: np.ndarray, fluid: np.ndarray, sites: Sites, readings: Readings, source: str, layout: OutputLayout
 ) -> None:
     # An image of the whole field may well cover solid cells, but a sensor in one is a mistake.
     if readings.lines is not None and (solid := seen & ~fluid).any():
@@ -180,7 +202,7 @@ def _require_usable(
         )
     if not (seen & fluid).any():
         raise InputError(
-            f"{source}: case {readings.case} has no usable value of {', '.join(layout.fields)}. "
+            f"{source}: case {readings.case} has no usable value of {abridged(layout.outputs)}. "
             "Add a measurement, or remove the case."
         )
 
@@ -194,7 +216,7 @@ def _correlation(sites: Sites, correlation: NoiseCorrelation, source: str) -> np
             f"{MOST_VALUES:,}. "
             "Thin the readings to about one per correlation length and duration."
         )
-    matrix = (sites.fields[:, None] == sites.fields).astype(float)
+    matrix = (sites.outputs[:, None] == sites.outputs).astype(float)
     for points, reach in (
         (sites.positions, correlation.length),
         (sites.times[:, None], correlation.duration),

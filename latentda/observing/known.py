@@ -9,8 +9,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from latentda.core.errors import InputError
+from latentda.core.observations import Observations
 from latentda.core.units import require_same_units
 from latentda.emulation.model import Model
+from latentda.observing.matching import Columns
 from latentda.readers.tables.parameters import ParameterTable, read_parameter_table
 
 KnownValues: TypeAlias = Mapping[str, ArrayLike] | pd.DataFrame | str | Path
@@ -53,6 +55,27 @@ def known_by_case(
                 "Give one, or one for each case."
             )
     return {name: np.resize(column, len(cases)) for name, column in values.items()}
+
+
+def known_in_columns(observations: Observations, columns: Columns, model: Model) -> dict[str, np.ndarray]:
+    """By case, the parameters that a table of measurements has a column for."""
+    values = {}
+    for name, column in columns.parameters.items():
+        given = [
+            np.unique(each[~np.isnan(each)])
+            for each in (one.values[:, column] for one in observations.readings)
+        ]
+        if not any(map(len, given)):
+            continue
+        for case, distinct in zip(observations.cases, given, strict=True):
+            if len(distinct) != 1:
+                found = f"the values {distinct[0]:g} and {distinct[1]:g}" if len(distinct) else "no value"
+                raise InputError(
+                    f"{observations.source}: the parameter {name} has {found} in case {case}. Give it one "
+                    "value in each case, with a column `case` to tell experiments apart, or remove it."
+                )
+        values[name] = np.concatenate(given)
+    return model.space.check(values, observations.source)
 
 
 def _numbered(cases: tuple[str, ...]) -> bool:

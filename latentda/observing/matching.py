@@ -1,94 +1,76 @@
-"""Checking users' readings against a model, and naming the line that does not fit it."""
+"""Matching the columns of users' readings to a model's outputs and parameters."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from latentda.core.errors import InputError, require_known
-from latentda.core.layout import FieldLayout
-from latentda.core.observations import Observations, Readings
+from latentda.core.errors import InputError, abridged, require_known
+from latentda.core.layout import OutputLayout
+from latentda.core.observations import Observations
+from latentda.core.parameters import ParameterSpace
 from latentda.core.units import require_same_units
+from latentda.readers.names import key
 
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """The observed columns that the model has a field for."""
+    """The observed columns that the model has an output for."""
 
     source: list[int]
-    field: np.ndarray
+    output: np.ndarray
     noise_std: np.ndarray
     """NaN where it is to be estimated."""
+    parameters: dict[str, int]
+    """The columns that give known values instead."""
     ignored: list[str]
 
 
-def match_columns(observations: Observations, layout: FieldLayout) -> Columns:
-    def field_of(name: str) -> str | None:
-        similar = [field for field in layout.fields if field.casefold() == name.strip().casefold()]
-        return name if name in layout.fields else similar[0] if len(similar) == 1 else None
-
+def match_columns(observations: Observations, layout: OutputLayout, space: ParameterSpace) -> Columns:
+    parameters = [*space.names, *space.fixed] if observations.may_give_parameters else []
+    model_name = _speller([*layout.outputs, *parameters])
     for name, message in observations.unreadable.items():
-        if field_of(name):
+        if model_name(name):
             raise InputError(message)
-    matched = {index: field for index, name in enumerate(observations.fields) if (field := field_of(name))}
-    if not matched or len(set(matched.values())) < len(matched):
+    matched = {index: found for index, name in enumerate(observations.fields) if (found := model_name(name))}
+    place = {name: index for index, name in enumerate(layout.outputs)}
+    outputs = {index: name for index, name in matched.items() if name in place}
+    if not outputs or len(set(matched.values())) < len(matched):
+        kind = "output" if layout.named else "field"
         raise InputError(
-            f"{observations.source} has {', '.join(observations.fields)}, but the model's fields are "
-            f"{', '.join(layout.fields)}. Give one column for each field measured, under the field's name."
+            f"{observations.source} has {abridged(observations.fields)}, but the model's {kind}s are "
+            f"{abridged(layout.outputs)}. Give one column for each {kind} measured, under the {kind}'s name."
         )
     for name, message in observations.unexplained.items():
-        if not field_of(name):
+        if not model_name(name):
             raise InputError(message)
-    units = {field_of(name) or name: unit for name, unit in observations.units.items()}
+    units = {model_name(name) or name: unit for name, unit in observations.units.items()}
     require_same_units(units, layout.units, observations.source)
 
     noise = observations.noise_std
     if isinstance(noise, Mapping):
-        by_field = {field_of(name) or name: value for name, value in noise.items()}
-        require_known("field", by_field, layout.fields, "noise_std")
+        by_output = {model_name(name) or name: value for name, value in noise.items()}
+        require_known("output", by_output, layout.outputs, "noise_std")
     else:
-        by_field = {} if noise is None else dict.fromkeys(layout.fields, noise)
+        by_output = {} if noise is None else dict.fromkeys(layout.outputs, noise)
     return Columns(
-        source=list(matched),
-        field=np.array([layout.fields.index(field) for field in matched.values()]),
-        noise_std=np.array([by_field.get(field, np.nan) for field in matched.values()], float),
+        source=list(outputs),
+        output=np.array([place[name] for name in outputs.values()]),
+        noise_std=np.array([by_output.get(name, np.nan) for name in outputs.values()], float),
+        parameters={name: index for index, name in matched.items() if index not in outputs},
         ignored=[name for index, name in enumerate(observations.fields) if index not in matched],
     )
 
 
-def checked_places(readings: Readings, layout: FieldLayout, used: np.ndarray, source: str) -> np.ndarray:
-    """Time and position (row, 1 + axis) of the readings. The `used` rows must be within reach."""
+def _speller(names: Sequence[str]) -> Callable[[str], str | None]:
+    """From a user's name to the one of `names` that it is, but for letter case and separators."""
+    exact, similar = set(names), defaultdict(list)
+    for name in names:
+        similar[key(name)].append(name)
 
-    def where(row: int) -> str:
-        return (
-            f"{source}, case {readings.case}"
-            if readings.lines is None
-            else f"{source}, line {readings.lines[row]}"
-        )
+    def spell(name: str) -> str | None:
+        candidates = [name] if name in exact else similar.get(key(name), [])
+        return candidates[0] if len(candidates) == 1 else None
 
-    axes, positions = layout.domain.axes, readings.positions
-    # A plane model may be given a constant z, but not one that varies.
-    if positions.shape[1] < len(axes) or np.ptp(positions[:, len(axes) :], axis=0).any():
-        raise InputError(f"{source}: give positions as {', '.join(axes)}, the model's axes.")
-    positions = positions[:, : len(axes)]
-    if (outside := used & ~layout.domain.stencil(positions).inside).any():
-        place = ", ".join(f"{value:g}" for value in positions[outside.argmax()])
-        extent = ", ".join(
-            f"{a} {low:g} to {high:g}" for a, (low, high) in zip(axes, layout.domain.bounds, strict=True)
-        )
-        raise InputError(
-            f"{where(outside.argmax())}: the sensor at ({place}) is outside the model's domain ({extent}). "
-            "Check the units and origin of its position, or leave it out."
-        )
-
-    times = np.zeros(len(positions)) if readings.times is None else readings.times
-    if layout.times is not None and readings.times is None:
-        if len(layout.times) > 1:
-            raise InputError(
-                f"{source} gives no time, but the model's fields change from time {layout.times[0]:g} to "
-                f"{layout.times[-1]:g}. Add a time column or coordinate."
-            )
-        times = times + layout.times[0]
-    row = int((used & ~layout.covers(times)).argmax())
-    layout.check_times(times[row, None][used[row, None]], where(row))
-    return np.c_[times, positions]
+    return spell

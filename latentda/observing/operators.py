@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from latentda.core.errors import InputError
-from latentda.core.layout import FieldLayout
+from latentda.core.layout import OutputLayout
 from latentda.core.observations import FieldFunction
+from latentda.core.scales import Scales
 from latentda.surrogates.surrogate import Readout
 
 
@@ -20,6 +21,8 @@ class Operator(Protocol):
     """The frames that it reads, ascending."""
     between_frames: bool
     """Whether it interpolates in time."""
+    scales: Scales
+    """Of the observed values. Both they and the frames are scaled."""
 
     def __call__(self, frames: Tensor) -> Tensor:
         """From (row, frame, value of the frame) to (row, observed value)."""
@@ -38,8 +41,9 @@ class LinearOperator:
         sources: np.ndarray,
         weights: np.ndarray,
         between_frames: bool,
+        scales: Scales,
     ) -> None:
-        self.between_frames = between_frames
+        self.between_frames, self.scales = between_frames, scales
         used, rank = np.unique(frames, return_inverse=True)
         self.frames, self.size = torch.from_numpy(used), int(targets.max()) + 1
         # A term is all that one observed value takes from one frame.
@@ -95,13 +99,34 @@ class LinearOperator:
         )
 
 
+class AverageOfLogged:
+    """Averages of readings, where a model holds logarithms.
+
+    The runs are averaged as the readings are. A surrogate gives the mean of the logarithms, which is far
+    quicker, and its correction by the runs makes up the difference.
+    """
+
+    def __init__(self, averaged: LinearOperator, each: LinearOperator, bins: np.ndarray) -> None:
+        self.frames, self.between_frames, self.scales = each.frames, each.between_frames, averaged.scales
+        self._averaged, self._each, self._bins = averaged, each, torch.from_numpy(bins)
+
+    def __call__(self, frames: Tensor) -> Tensor:
+        values, counts = self._each.scales.physical(self._each(frames)), self._bins.bincount()
+        sums = values.new_zeros(len(values), len(counts)).index_add(1, self._bins, values)
+        return self.scales.scaled(sums / counts)
+
+    def after(self, readout: Readout) -> Callable[[Tensor], Tensor]:
+        return self._averaged.after(readout)
+
+
 class FunctionOperator:
-    """The user's differentiable function of the fields at some times. It always runs on the CPU."""
+    """The user's differentiable function of the outputs at some times. It always runs on the CPU."""
 
     def __init__(
-        self, function: FieldFunction, layout: FieldLayout, times: np.ndarray, size: int, order: int
+        self, function: FieldFunction, layout: OutputLayout, times: np.ndarray, size: int, order: int
     ) -> None:
         self.function, self.layout, self.size = function, layout, size
+        self.scales = Scales.plain(size)
         indices, weights = layout.frame_weights(times, order)
         mixing = np.zeros((len(times), layout.frame_count))
         np.put_along_axis(mixing, indices, weights, 1)
@@ -111,17 +136,12 @@ class FunctionOperator:
 
     def __call__(self, frames: Tensor) -> Tensor:
         layout = self.layout
-        values = (self._mixing.to(frames.dtype) @ frames.cpu()).unflatten(
-            2, (len(layout.fields), *layout.domain.shape)
-        )
-        fields = dict(
-            zip(
-                layout.fields,
-                (values[:, 0].unbind(1) if layout.times is None else values.unbind(2)),
-                strict=True,
-            )
-        )
-        observed = self.function(fields)
+        values = layout.value_scales.physical(self._mixing.to(frames.dtype) @ frames.cpu())
+        outputs = {}
+        for name, part in zip(layout.outputs, values.split(layout.sizes.tolist(), 2), strict=True):
+            shaped = part.unflatten(2, layout.domain.shape) if name in layout.fields else part[..., 0]
+            outputs[name] = shaped[:, 0] if layout.times is None or name in layout.numbers else shaped
+        observed = self.function(outputs)
         if observed.numel() != len(frames) * self.size:
             raise InputError(
                 f"The observation operator returned shape {tuple(observed.shape)} for a batch of "

@@ -1,13 +1,14 @@
 """Where and when single values are measured, and the operator that reads them from a model's frames."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from latentda.core.domain import fluid_weights
-from latentda.core.layout import FieldLayout
-from latentda.observing.operators import LinearOperator
+from latentda.core.layout import OutputLayout
+from latentda.observing.operators import AverageOfLogged, LinearOperator, Operator
 
 MOST_VALUES = 2048
 """Past this, neighbouring values are averaged. They share their surrogate error, so little is lost."""
@@ -16,77 +17,117 @@ FEWEST_TIME_BINS = 8
 
 @dataclass(frozen=True, eq=False)
 class Sites:
-    """A row per value, in order of time, field and position."""
+    """A row per value, in order of time, output and position."""
 
     times: np.ndarray  # (value,)
-    positions: np.ndarray  # (value, axis)
-    fields: np.ndarray  # (value,): an index into the model's
+    positions: np.ndarray  # (value, axis): zero for a series or a number
+    outputs: np.ndarray  # (value,): an index into the model's
     sensors: np.ndarray  # (value,): the same number for the values of one instrument
-    names: np.ndarray | None = None  # (sensor,): the user's
+    names: np.ndarray | None = None  # (sensor,): the user's, or empty
+    derived: bool = False
+    """Whether the values are those of the user's own operator, and so no output's."""
+
+    @classmethod
+    def product(
+        cls, layout: OutputLayout, outputs: np.ndarray, times: np.ndarray, positions: np.ndarray
+    ) -> "Sites":
+        """Each output in turn: a field at each position and time, a series at each time, a number once."""
+        parts = []
+        for output in outputs:
+            places = positions if layout.is_field(output) else np.zeros((1, positions.shape[1]))
+            moments = layout.frame_times[[layout.number_frame]] if layout.is_number(output) else times
+            place, moment = np.indices((len(places), len(moments))).reshape(2, -1)
+            sensors = place if layout.is_field(output) else place + len(positions) + output
+            parts.append((moments[moment], places[place], np.full(len(place), output), sensors))
+        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))  # type: ignore[arg-type]
 
     def __len__(self) -> int:
         return len(self.times)
 
     def __getitem__(self, rows: np.ndarray) -> "Sites":
-        return Sites(
-            self.times[rows], self.positions[rows], self.fields[rows], self.sensors[rows], self.names
-        )
+        members = {name: getattr(self, name)[rows] for name in ("times", "positions", "outputs", "sensors")}
+        return replace(self, **members)
 
     def digest(self) -> bytes:
-        columns = self.times, self.positions, self.fields, self.sensors
+        columns = self.times, self.positions, self.outputs, self.sensors
         return hashlib.sha256(b"".join(column.tobytes() for column in columns)).digest()
 
-    def describe(self, value: int, layout: FieldLayout) -> str:
+    def channels(self) -> np.ndarray:
+        """(value,): the same number for one sensor's values of one output."""
+        return unique_rows(np.c_[self.sensors, self.outputs])[1]
+
+    def describe(self, value: int, layout: OutputLayout) -> str:
+        if self.derived:
+            return f"value {self.sensors[value]}"
+        output = self.outputs[value]
+        if not layout.is_field(output):
+            return layout.outputs[output]
         name = "" if self.names is None else f"{self.names[self.sensors[value]]} "
         place = ", ".join(f"{coordinate:.4g}" for coordinate in self.positions[value])
-        return f"{layout.fields[self.fields[value]]} at {name}({place})"
+        return f"{layout.outputs[output]} at {name}({place})"
 
-    def bins(self) -> np.ndarray:
-        """For each value, the average that it joins. Sensors stay apart unless there are very many."""
-        if len(self) <= MOST_VALUES:
+    def bins(self, most: int) -> np.ndarray:
+        """For each value, which of about `most` averages it joins. Sensors stay apart unless very many."""
+        if len(self) <= most:
             return np.arange(len(self))
         times, time = np.unique(self.times, return_inverse=True)
         _, first, sensor = np.unique(self.sensors, return_index=True, return_inverse=True)
-        budget = max(MOST_VALUES // len(np.unique(self.fields)), 1)
-        time_bins = min(len(times), max(budget // len(first), FEWEST_TIME_BINS))
+        time_bins = min(len(times), max(most // (self.channels().max() + 1), FEWEST_TIME_BINS))
+        sensors_per_output = np.bincount(self.outputs[unique_rows(np.c_[self.sensors, self.outputs])[0]])
+        budget = most // max((sensors_per_output > 1).sum(), 1)
         cell = _cells(self.positions[first], max(budget // time_bins, 1))[sensor]
-        return unique_rows(np.stack([time * time_bins // len(times), self.fields, cell], -1))[1]
+        return unique_rows(np.stack([time * time_bins // len(times), self.outputs, cell], -1))[1]
 
     def averaged(self, bins: np.ndarray) -> "Sites":
         counts = np.bincount(bins)
         if len(counts) == len(self):
             return self
-        first = np.unique(bins, return_index=True)[1]
-        times, *coordinates = (
-            np.bincount(bins, column) / counts for column in (self.times, *self.positions.T)
+        means = np.stack(
+            [np.bincount(bins, column) / counts for column in (self.times, *self.positions.T)], -1
         )
-        return Sites(times, np.stack(coordinates, -1), self.fields[first], self.sensors[first], self.names)
+        return replace(self[np.unique(bins, return_index=True)[1]], times=means[:, 0], positions=means[:, 1:])
 
-    def operator(self, layout: FieldLayout, bins: np.ndarray, order: int = 3) -> LinearOperator:
+    def operator(self, layout: OutputLayout, bins: np.ndarray, order: int = 3) -> Operator:
         """Linear in space, over the points that are not solid, and of the given `order` in time."""
-        points, weights = fluid_stencil(layout, self.positions, self.fields)
+        averaged = self._linear_operator(layout, bins, order)
+        if averaged.size == len(self) or not averaged.scales.any_logged:
+            return averaged
+        return AverageOfLogged(averaged, self._linear_operator(layout, np.arange(len(self)), order), bins)
+
+    def _linear_operator(self, layout: OutputLayout, bins: np.ndarray, order: int) -> LinearOperator:
+        points, weights = fluid_stencil(layout, self.positions, self.outputs)
         weights = weights / np.bincount(bins)[bins, None]
         value, corner = np.nonzero(weights)
         times, time = np.unique(self.times, return_inverse=True)
         frames, shares = layout.frame_weights(times, order)
         entry, side = np.nonzero(shares[time[value]])
         value, corner = value[entry], corner[entry]
-        sources = self.fields[value] * layout.solid.shape[1] + points[value, corner]
         moment = time[value], side
-        weights, between_frames = (
-            weights[value, corner] * shares[moment],
-            bool(np.count_nonzero(shares) > len(times)),
+        return LinearOperator(
+            targets=bins[value],
+            frames=frames[moment],
+            sources=layout.starts[self.outputs[value]] + points[value, corner],
+            weights=weights[value, corner] * shares[moment],
+            between_frames=bool(np.count_nonzero(shares) > len(times)),
+            scales=layout.scales[torch.from_numpy(self.outputs[np.unique(bins, return_index=True)[1]])],
         )
-        return LinearOperator(bins[value], frames[moment], sources, weights, between_frames)
 
 
 def fluid_stencil(
-    layout: FieldLayout, positions: np.ndarray, fields: np.ndarray
+    layout: OutputLayout, positions: np.ndarray, outputs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Points and weights (value, neighbour), the weights zero at solid points and outside the domain."""
+    """Points and weights (value, neighbour), the weights zero at solid points and outside the domain.
+
+    A series or a number is its own single point.
+    """
+    placed = layout.is_field(outputs)
+    if not placed.any():
+        return np.zeros((len(outputs), 1), int), np.ones((len(outputs), 1))
     first, inverse = unique_rows(positions)
     points, weights, inside = (part[inverse] for part in layout.domain.stencil(positions[first]))
-    return points, fluid_weights(weights, layout.solid[fields[:, None], points] | ~inside[:, None])
+    weights = fluid_weights(weights, layout.solid[(outputs * placed)[:, None], points] | ~inside[:, None])
+    points[~placed], weights[~placed] = 0, np.arange(weights.shape[1]) == 0
+    return points, weights
 
 
 def unique_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -36,8 +36,8 @@ def degraded_designs(
 
 def background(model: Model) -> dict[str, float]:
     """The mean of the training parameters."""
-    space = model.space
-    return {p.name: float(p.from_unit(mean)) for p, mean in zip(space.parameters, space.mean, strict=True)}
+    pairs = zip(model.space.parameters, model.prior.mean, strict=True)
+    return {parameter.name: float(parameter.from_unit(mean)) for parameter, mean in pairs}
 
 
 def predict_run(model: Model, runs: Snapshots, case: int, controls: Mapping[str, float]) -> np.ndarray:

@@ -20,7 +20,7 @@ def forward_accuracy(model: Model, test: Snapshots) -> pd.DataFrame:
         features = surrogate.readout.encode(_frames(model, true))
         if isinstance(surrogate, LatentSurrogate):
             features = surrogate.decoder(surrogate.encoder(features))
-        reconstruction.add(surrogate.readout(features), true)
+        reconstruction.add(model.predictor.fields(surrogate.readout(features)), true)
         prediction.add(predict_run(model, test, case, {}), true)
     errors = {"reconstruction": reconstruction, "prediction": prediction}
     return pd.DataFrame([{name: 100 * float(metric.compute()) for name, metric in errors.items()}])
@@ -58,6 +58,6 @@ def roughness(runs: list[np.ndarray]) -> float:
 
 
 def _frames(model: Model, run: np.ndarray) -> Tensor:
-    """(frame, value), with solid cells at their mean as in training."""
-    frames = torch.tensor(run).flatten(1)
+    """(frame, value), scaled, with solid cells at their mean as in training."""
+    frames = model.layout.value_scales.scaled(torch.tensor(run).flatten(1)).float()
     return frames.where(frames.isfinite(), model.surrogate.readout.mean)

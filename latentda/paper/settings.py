@@ -4,8 +4,9 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
 from latentda.core.errors import InputError, require_known
-from latentda.inference.settings import CalibrationSettings, EnKF, PlainAdam
+from latentda.inference.methods.settings import EnKF, PlainAdam
 from latentda.training.settings import PaperCAE, PaperOACAE, PodGpr
+from latentda.workflows.settings import CalibrationSettings
 
 Network = TypeVar("Network", bound=PaperOACAE)
 

@@ -11,8 +11,8 @@ from filelock import FileLock
 
 from latentda.core.domain import Grid
 from latentda.core.errors import InputError, require_known
-from latentda.core.layout import within
 from latentda.core.snapshots import Snapshots
+from latentda.core.times import within
 from latentda.emulation.folder import MANIFEST, load
 from latentda.emulation.held_out import FEWEST_RUNS
 from latentda.emulation.model import Model

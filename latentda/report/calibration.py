@@ -12,10 +12,11 @@ from latentda.report.figures import BLUE, label, listed, panels, plot_decades, p
 from latentda.report.page import Section, write_page
 from latentda.report.posterior import corner, estimates, most_correlated, prior_and_posterior
 from latentda.report.residuals import residual_section, sensors_of
+from latentda.report.series import named_sections
 from latentda.surrogates.surrogate import unit_times
-from latentda.workflows.result import CASES_SHOWN, Calibration, Fit
+from latentda.workflows.result import Calibration, Fit
 
-MOST_ROWS = 40
+MOST_JOINT_CASES = 12
 
 
 @styled
@@ -24,12 +25,14 @@ def write_calibration_report(
 ) -> dict[str, bytes]:
     """Write the page, and return its figures. Of many cases, the first flagged one is shown in detail."""
     case = next((index for index, verdicts in enumerate(result.verdicts) if verdicts), 0)
+    layout, others = result.model.layout, [n for n in range(len(result.cases)) if n != case and result.common]
     sections = [
         _verdict(result),
-        *([_overview(result, case)] if len(result.cases) > 1 else []),
+        *([_overview(result, case)] if len(result.cases) > 1 and result.common != result.controls else []),
         _posterior(result, case),
-        residual_section(result.fits[case], result.model.layout),
-        _field(result, case),
+        residual_section(result.fits[case], layout),
+        *(named_sections(result, [case, *others][:MOST_JOINT_CASES]) if layout.named else []),
+        *([_field(result, case)] if layout.fields else []),
         _convergence(result.fits[case], result.method),
         Section("What produced this", listing=provenance),
     ]
@@ -40,16 +43,15 @@ def _verdict(result: Calibration) -> Section:
     count, flagged = len(result.cases), sum(map(bool, result.verdicts))
     if not flagged:
         heading = "No check found a problem" + (f" in any of the {count:,} cases" if count > 1 else "")
-    elif count == 1:
+    elif count == 1 or result.common == result.controls:
         heading = "Take care: " + ", ".join(
             dict.fromkeys(v.kind.replace("_", " ") for v in result.verdicts[0])
         )
     else:
         heading = f"Take care: {flagged:,} of {count:,} cases are flagged"
-    shown = int(np.clip(MOST_ROWS // len(result.controls), 1, CASES_SHOWN))
-    table = result.table(shown).drop(columns=["case"] if count == 1 else [])
+    table = result.table().drop(columns=["case"] if count == 1 else [])
     table = table.drop(columns=[] if any(table.unit) else ["unit"])
-    return Section(heading, result.remarks(shown), [table], tone="bad" if flagged else "good")
+    return Section(heading, result.remarks(), [table], tone="bad" if flagged else "good")
 
 
 def _overview(result: Calibration, case: int) -> Section:
@@ -70,7 +72,7 @@ def _overview(result: Calibration, case: int) -> Section:
     findings = [pd.DataFrame({"finding": list(kinds), "cases": map(listed, kinds.values())})] if kinds else []
     which = "first that is flagged" if kinds else "first"
     text = f"The sections after this one show case {result.cases[case]}, the {which}."
-    text = " ".join([text, *(verdict.explanation for verdict in result.verdicts[case])])
+    text = " ".join([text, *dict.fromkeys(verdict.explanation for verdict in result.verdicts[case])])
     return Section("All cases", [text], [spread, *findings], {"estimates": png(estimates(result))})
 
 
@@ -97,15 +99,15 @@ def _posterior(result: Calibration, case: int) -> Section:
 @torch.no_grad()
 def _field(result: Calibration, case: int) -> Section:
     model, layout, fit = result.model, result.model.layout, result.fits[case]
-    seen, frame = np.isfinite(fit.observed), layout.frame_count - 1
-    if layout.times is not None and fit.sites.positions.size:
-        frame = int(np.abs(layout.times - fit.sites.times[seen].max()).argmin())
+    seen, frame = np.isfinite(fit.observed) & layout.is_field(fit.sites.outputs), layout.frame_count - 1
+    if seen.any() and not fit.sites.derived:
+        frame = int(np.abs(layout.frame_times - fit.sites.times[seen].max()).argmin())
     # One frame of the bare surrogate: `predict` would first fit its correction to every frame.
     unit = model.space.to_unit({name: values[case] for name, values in result.parameters().items()})
     values = model.surrogate(unit, unit_times(torch.tensor([frame]), layout.frame_count))
-    values = np.where(layout.solid, np.nan, values.cpu().numpy().reshape(layout.solid.shape))
+    values = layout.fields_of(layout.value_scales.physical(values.cpu()[0, 0]).numpy())
 
-    measured_first = list(dict.fromkeys([*np.unique(fit.sites.fields[seen]), *range(len(layout.fields))]))
+    measured_first = list(dict.fromkeys([*np.unique(fit.sites.outputs[seen]), *range(len(layout.fields))]))
     shown = [
         Panel(label(layout.fields[n], layout.units), values[n], None, *sensors_of(fit, n))
         for n in measured_first[:MOST_FIELDS]

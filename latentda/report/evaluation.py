@@ -26,13 +26,7 @@ def write_evaluation_report(
     evaluation: Evaluation, path: str | Path, provenance: Mapping[str, str]
 ) -> dict[str, bytes]:
     """Write the page, and return its figures as PNGs."""
-    result, layout = evaluation.calibration, evaluation.calibration.model.layout
-    errors = evaluation.to_pandas().error.to_numpy().reshape(evaluation.truth.shape).mean(1)
-    case = int(np.argsort(errors)[len(errors) // 2])
-    frames = calibrated_frames(evaluation, case)
-    fields = comparison(
-        View(layout.domain, layout.units), frames.fields, frames.true, frames.calibrated, "Calibrated"
-    )
+    result, runs = evaluation.calibration, len(evaluation.truth)
     summary = evaluation.summary().round(3).add_suffix(" [%]").reset_index()
     sections = [
         Section("Summary", [*evaluation.remarks(), *result.notes], [summary]),
@@ -46,17 +40,25 @@ def write_evaluation_report(
         ),
         Section(
             "Coverage",
-            [f"How often the interval held the truth. Bars are 95% Wilson intervals for {len(errors)} runs."],
+            [f"How often the interval held the truth. Bars are 95% Wilson intervals for {runs} runs."],
             figures={"coverage": png(_coverage(evaluation))},
         ),
-        Section(
-            "Fields",
-            [f"Case {result.cases[case]}{frames.when}. Its error in the parameters is the median."],
-            figures={"calibrated fields": png(fields)},
-        ),
+        *([_fields(evaluation)] if result.model.layout.fields and evaluation.snapshots.fields else []),
         Section("What produced this", listing=provenance),
     ]
     return write_page(path, f"Twin experiments on {listed(result.controls)}", sections)
+
+
+def _fields(evaluation: Evaluation) -> Section:
+    result, layout = evaluation.calibration, evaluation.calibration.model.layout
+    errors = evaluation.to_pandas().error.to_numpy().reshape(evaluation.truth.shape).mean(1)
+    case = int(np.argsort(errors)[len(errors) // 2])
+    frames = calibrated_frames(evaluation, case)
+    figure = comparison(
+        View(layout.domain, layout.units), frames.fields, frames.true, frames.calibrated, "Calibrated"
+    )
+    text = f"Case {result.cases[case]}{frames.when}. Its error in the parameters is the median."
+    return Section("Fields", [text], figures={"calibrated fields": png(figure)})
 
 
 def calibrated_frames(evaluation: Evaluation, case: int) -> Frames:

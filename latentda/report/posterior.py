@@ -11,7 +11,7 @@ from latentda.core.parameters import Parameter
 from latentda.report.figures import BLUE, GREY, INK, RED, SKY, WIDTH, add_axes, key, label, panels
 from latentda.workflows.result import Calibration
 
-MOST_IN_CORNER = 5
+MOST_IN_CORNER, MOST_IN_COLUMN = 5, 6
 MOST_DOTS = 1000
 
 
@@ -30,28 +30,37 @@ def outline(samples: np.ndarray, bins: int = 48) -> tuple[np.ndarray, np.ndarray
 
 
 def prior_and_posterior(result: Calibration, case: int) -> Figure:
-    """A row per control, each spanning its training range. One set of axes holds them all, which is quick."""
-    count, units = len(result.controls), result.model.layout.units
-    figure = Figure((WIDTH, 0.4 + 0.7 * count))
-    axes = add_axes(figure, 2.4, 0.3, WIDTH - 2.8, 0.7 * count)
-    axes.set(xlim=(-0.005, 1.005), ylim=(0.7 - count, 0.7))
-    axes.set_axis_off()
-    for row, name in enumerate(result.controls):
-        scale = replace(result.model.space[name], log=spans_decades(result.model.space[name]))
-        for word, samples, colour in (
-            ("prior", result.prior_samples, GREY),
-            ("posterior", result.samples[case], BLUE),
-        ):
-            x, y = outline(scale.to_unit(torch.tensor(samples[:, row])).numpy())
-            axes.fill(x, 0.6 * y - row, color=colour, alpha=0.75, label=None if row else word)
-        axes.plot([0, 1], [-row, -row], color=INK, linewidth=0.8)
-        axes.text(-0.02, 0.2 - row, label(name, units), ha="right", size=10)
-        digits = 3 + max(int(np.log10(max(-scale.low, scale.high) / (scale.high - scale.low))), 0)
-        for share in (0, 0.5, 1):
-            value = float(scale.from_unit(torch.tensor(share, dtype=torch.float64)))
-            axes.text(share, -0.07 - row, f"{value:.{digits}g}", ha="center", va="top")
-    key(figure, axes)
+    """A row per control, each spanning its training range. One set of axes holds a column, which is quick."""
+    columns = np.array_split(
+        np.arange(len(result.controls)), 1 if len(result.controls) <= MOST_IN_COLUMN else 2
+    )
+    rows, pitch = len(columns[0]), WIDTH / len(columns)
+    figure = Figure((WIDTH, 0.4 + 0.7 * rows))
+    for column, controls in enumerate(columns):
+        axes = add_axes(figure, column * pitch + 2.1, 0.3, pitch - 2.5, 0.7 * rows)
+        axes.set(xlim=(-0.005, 1.005), ylim=(0.7 - rows, 0.7))
+        axes.set_axis_off()
+        for row, control in enumerate(controls):
+            _over_its_range(axes, row, result, case, int(control))
+    key(figure, figure.axes[0])
     return figure
+
+
+def _over_its_range(axes: Axes, row: int, result: Calibration, case: int, control: int) -> None:
+    name = result.controls[control]
+    scale = replace(result.model.space[name], log=spans_decades(result.model.space[name]))
+    for word, samples, colour in (
+        ("prior", result.prior_samples, GREY),
+        ("posterior", result.samples[case], BLUE),
+    ):
+        x, y = outline(scale.to_unit(torch.tensor(samples[:, control])).numpy())
+        axes.fill(x, 0.6 * y - row, color=colour, alpha=0.75, label=None if row else word)
+    axes.plot([0, 1], [-row, -row], color=INK, linewidth=0.8)
+    axes.text(-0.02, 0.2 - row, label(name, result.model.layout.units), ha="right", size=10)
+    digits = 3 + max(int(np.log10(max(-scale.low, scale.high) / (scale.high - scale.low))), 0)
+    for share in (0, 0.5, 1):
+        value = float(scale.from_unit(torch.tensor(share, dtype=torch.float64)))
+        axes.text(share, -0.07 - row, f"{value:.{digits}g}", ha="center", va="top")
 
 
 def marginal(axes: Axes, result: Calibration, case: int, control: int) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from latentda.core.layout import FieldLayout
+from latentda.core.layout import OutputLayout
 from latentda.observing.sites import Sites, unique_rows
 from latentda.report.fields import MOST_FIELDS
 from latentda.report.figures import BLUE, GREY, INK, WIDTH, add_axes, key, label, panels, png, shorten
@@ -18,8 +18,8 @@ WORST_SHOWN = 5
 
 def sensors_of(fit: Fit, field: int) -> tuple[np.ndarray, list[str]]:
     """The places at which a field was measured and, if they are few, the sensors' names."""
-    sites = fit.sites[np.isfinite(fit.observed) & (fit.sites.fields == field)]
-    if not sites.positions.size:
+    sites = fit.sites[np.isfinite(fit.observed) & (fit.sites.outputs == field)]
+    if sites.derived or not len(sites):
         return np.zeros((0, 0)), []
     sites = sites[unique_rows(sites.positions)[0]]
     return sites.positions, _names(sites, sites.sensors) if len(sites) <= MOST_SIDE_BY_SIDE else []
@@ -27,42 +27,67 @@ def sensors_of(fit: Fit, field: int) -> tuple[np.ndarray, list[str]]:
 
 def _names(sites: Sites, sensors: np.ndarray) -> list[str]:
     """The user's, or else numbers: from 1 for sensors, and the index for derived values."""
-    numbers = sensors + bool(sites.positions.shape[1])
+    numbers = sensors + (not sites.derived)
     return [shorten(str(name)) for name in (numbers if sites.names is None else sites.names[sensors])]
 
 
-def residual_section(fit: Fit, layout: FieldLayout) -> Section:
+def residual_section(fit: Fit, layout: OutputLayout) -> Section:
     seen = np.flatnonzero(np.isfinite(fit.observed))
-    sites, observed, predicted = fit.sites[seen], fit.observed[seen], fit.predicted[seen]
-    placed = bool(sites.positions.shape[1])
-    residual = (observed - predicted) / fit.error_std[seen]
-    numbers, sensor = np.unique(sites.sensors, return_inverse=True)
-    fields = {
-        label(layout.fields[n], layout.units) if placed else "value": np.flatnonzero(sites.fields == n)
-        for n in np.unique(sites.fields)[:MOST_FIELDS]
-    }
+    sites, residual = fit.sites[seen], (fit.observed - fit.predicted)[seen] / fit.error_std[seen]
     text = (
         f"The {len(seen):,} residuals have a root mean square of {np.sqrt(np.mean(residual**2)):.2f} times "
         "what noise and surrogate error explain; about 1 is expected. The table has those that fit worst."
     )
-    if len(numbers) <= MOST_SIDE_BY_SIDE:
-        span = np.ptp(sites.times)
-        x = sensor + (0.76 * ((sites.times - sites.times.min()) / span - 0.5) if span else 0)
-        figure = _by_sensor(x, observed, predicted, fields, _names(sites, numbers))
-        figure.axes[-1].set_xlabel(
-            ("sensor" if placed else "value") + (", each through time" if span else "")
-        )
-    else:
-        figure = _against_each_other(observed, predicted, fields)
-
-    first, channel = unique_rows(np.c_[sensor, sites.fields])
+    first, channel = unique_rows(np.c_[sites.sensors, sites.outputs])
     size = np.sqrt(np.bincount(channel, residual**2) / np.bincount(channel))
     worst = np.argsort(-size)[:WORST_SHOWN]
-    table = pd.DataFrame({"sensor" if placed else "value": _names(sites, sites.sensors[first[worst]])})
-    if placed:
-        table["measures"] = [sites.describe(value, layout) for value in first[worst]]
+    table = pd.DataFrame({"measures": [sites.describe(value, layout) for value in first[worst]]})
     table["residual / expected"] = size[worst].round(2).astype(float)
-    return Section("Observed against predicted", [text], [table], {"observed against predicted": png(figure)})
+
+    placed, figures = layout.is_field(sites.outputs) | sites.derived, {}
+    if placed.any():
+        figures["observed against predicted"] = png(_placed(fit, seen[placed], layout))
+    if not sites.derived and placed[first[worst]].any():
+        table.insert(
+            0, "sensor", [_names(sites, sites.sensors[[n]])[0] if placed[n] else "" for n in first[worst]]
+        )
+    if not sites.derived and (numbers := layout.is_number(sites.outputs)).any():
+        figures["residuals of numbers"] = png(_of_numbers(sites.outputs[numbers], residual[numbers], layout))
+    return Section("Observed against predicted", [text], [table], figures)
+
+
+def _placed(fit: Fit, values: np.ndarray, layout: OutputLayout) -> Figure:
+    """Of the fields, or of the user's own operator."""
+    sites, observed, predicted = fit.sites[values], fit.observed[values], fit.predicted[values]
+    numbers, sensor = np.unique(sites.sensors, return_inverse=True)
+    fields = {
+        "value" if sites.derived else label(layout.fields[n], layout.units): np.flatnonzero(
+            sites.outputs == n
+        )
+        for n in np.unique(sites.outputs)[:MOST_FIELDS]
+    }
+    if len(numbers) > MOST_SIDE_BY_SIDE:
+        return _against_each_other(observed, predicted, fields)
+    span = np.ptp(sites.times)
+    x = sensor + (0.76 * ((sites.times - sites.times.min()) / span - 0.5) if span else 0)
+    figure = _by_sensor(x, observed, predicted, fields, _names(sites, numbers))
+    figure.axes[-1].set_xlabel(
+        ("value" if sites.derived else "sensor") + (", each through time" if span else "")
+    )
+    return figure
+
+
+def _of_numbers(outputs: np.ndarray, residual: np.ndarray, layout: OutputLayout) -> Figure:
+    distinct, place = np.unique(outputs, return_inverse=True)
+    names = [shorten(layout.outputs[n]) for n in distinct] if len(distinct) <= MOST_SIDE_BY_SIDE else []
+    figure = Figure((WIDTH, 2.2 + 0.075 * max(map(len, names), default=2)))
+    axes = add_axes(figure, 0.85, 0.2, WIDTH - 1.1, 1.7)
+    axes.axhspan(-1.645, 1.645, color=GREY, alpha=0.35, linewidth=0)
+    axes.plot(place, residual, "o", color=INK, markersize=5 if names else 2)
+    axes.set(ylabel="residual / expected", xlim=(-0.5, len(distinct) - 0.5))
+    if names:
+        axes.set_xticks(range(len(names)), names, rotation=90)
+    return figure
 
 
 def _by_sensor(

@@ -10,6 +10,7 @@ import torch
 from latentda.core.parameters import from_unit
 from latentda.emulation.held_out import HeldOut
 from latentda.emulation.model import Model
+from latentda.report.axes import parameter_axis, time_axis, value_axis
 from latentda.report.fields import View, comparison, moment
 from latentda.report.figures import BLUE, GREY, RED, key, label, listed, panels, plot_decades, png, styled
 from latentda.report.page import Section, write_page
@@ -17,7 +18,8 @@ from latentda.report.posterior import spans_decades
 from latentda.surrogates.latent import LatentSurrogate
 
 RUNS_COMPARED = 25
-MOST_LEFT_OUT = 20
+MOST_LEFT_OUT, MOST_OUTPUTS = 20, 12
+CURVES_SHOWN = 6
 
 
 @styled
@@ -25,25 +27,40 @@ MOST_LEFT_OUT = 20
 def write_training_report(model: Model, path: str | Path, provenance: Mapping[str, str]) -> dict[str, bytes]:
     """Write the page, and return its figures as PNGs."""
     sections = [_summary(model)]
-    if model.held_out is not None:
+    if model.held_out is not None and model.layout.fields:
         sections.append(_fields(model, model.held_out))
+    if model.held_out is not None and model.layout.named:
+        sections.append(_named(model, model.held_out))
     if model.record.get("history"):
         sections.append(_losses(model.record["history"]))
     if model.held_out is not None and isinstance(model.surrogate, LatentSurrogate):
         sections.append(_latent_space(model, model.surrogate, model.held_out))
     sections.append(Section("What produced this", listing=provenance))
-    return write_page(path, f"Surrogate of {listed(model.layout.fields)}", sections)
+    return write_page(path, f"Surrogate of {listed(model.layout.outputs)}", sections)
 
 
 def error_table(metrics: Mapping[str, float]) -> pd.DataFrame:
-    """The held-out errors that training recorded, a row per field."""
-    titles = {"relative_l2": "relative L2 error", "of_spread": "RMS error / the field's variation"}
-    rows: dict[str, dict[str, str]] = {}
+    """The held-out errors that training recorded, a row per output. Of very many, those predicted worst."""
+    titles = {
+        "of_spread": "RMS error / variation between runs",
+        "relative_l2": "RMS error / RMS value",
+        "median_relative": "median relative error",
+    }
+    rows: dict[str, dict[str, float]] = {}
     for name, value in metrics.items():
-        measure, _, field = name.partition("/")
-        if measure in titles:
-            rows.setdefault(field or "all together", {})[titles[measure]] = f"{100 * value:.3g}%"
-    return pd.DataFrame(rows).T.fillna("").reset_index(names="field")
+        measure, _, output = name.partition("/")
+        if measure in titles and output:
+            rows.setdefault(output, {})[measure] = value
+    table = pd.DataFrame.from_dict(rows, "index")
+    if len(table) > MOST_OUTPUTS:
+        rest = table.drop(table.nlargest(MOST_OUTPUTS, "of_spread").index)
+        table = pd.concat([table.drop(rest.index), rest.max().to_frame(f"worst of {len(rest):,} others").T])
+    table = table[[measure for measure in titles if measure in table]].map(_percentage)
+    return table.rename(columns=titles).reset_index(names="output")
+
+
+def _percentage(share: float) -> str:
+    return "" if np.isnan(share) else f"{100 * share:.3g}%"
 
 
 def _summary(model: Model) -> Section:
@@ -53,7 +70,7 @@ def _summary(model: Model) -> Section:
     if "training_cases" in record:
         text.append(f"Recipe {record['surrogate']}, trained on {len(record['training_cases'])} runs.")
     if model.held_out is not None and (metrics := record.get("metrics")):
-        text.append(f"Errors are means over the frames of {len(model.held_out.store)} held-out runs.")
+        text.append(f"Errors are over all frames of {len(model.held_out.store)} held-out runs.")
         tables.insert(0, error_table(metrics))
     if left_out := record.get("left_out"):
         text.append(f"Runs left out: {len(left_out)}.")
@@ -69,13 +86,13 @@ def _typical_frame(held_out: HeldOut) -> tuple[int, np.ndarray]:
 
 
 def _fields(model: Model, held_out: HeldOut) -> Section:
-    layout, predictor = model.layout, model.field_predictor
+    layout, predictor = model.layout, model.predictor
     frame, runs = _typical_frame(held_out)
     runs = runs[:: -(-len(runs) // RUNS_COMPARED)].tolist()
 
     def pair(run: int) -> np.ndarray:
         true = held_out.store.read(run, slice(frame, frame + 1))[0]
-        return predictor.as_run(torch.stack([true, predictor.held_out_frames(run)[frame].float()]))
+        return predictor.fields(torch.stack([true, predictor.held_out_frames(run)[frame].float()]))
 
     errors = [np.nanmean((np.diff(pair(run), axis=0) / layout.spread[:, None]) ** 2) for run in runs]
     run = runs[np.argsort(errors)[len(runs) // 2]]
@@ -88,6 +105,37 @@ def _fields(model: Model, held_out: HeldOut) -> Section:
     true, predicted = pair(run)
     figure = comparison(View(layout.domain, layout.units), layout.fields, true, predicted, "Predicted")
     return Section("A held-out run", [text], figures={"held-out fields": png(figure)})
+
+
+def _named(model: Model, held_out: HeldOut) -> Section:
+    layout, predictor, metrics = model.layout, model.predictor, model.record.get("metrics", {})
+    worst = np.argsort([-metrics.get(f"of_spread/{name}", 0) for name in layout.named], kind="stable")
+    shown, runs = np.sort(worst[:MOST_OUTPUTS]), range(0, len(held_out.store), -(-len(held_out.store) // 100))
+    true = np.stack([predictor.named(held_out.store.read(run))[:, shown] for run in runs])
+    predicted = np.stack([predictor.named(predictor.held_out_frames(run))[:, shown] for run in runs])
+    present = held_out.store.present[list(runs)].numpy()
+    figure, each = panels(len(shown), 2 if len(shown) in (1, 2, 4) else 3, 1.8)
+    for column, (axes, output) in enumerate(zip(each, shown, strict=True)):
+        axes.set_title(label(layout.named[output], layout.units))
+        if output < len(layout.series):
+            curves = np.where(present, [true[..., column], predicted[..., column]], np.nan)[:, :CURVES_SHOWN]
+            axes.plot(layout.frame_times, curves[0].T, color=GREY, linewidth=3)
+            axes.plot(layout.frame_times, curves[1].T, color=BLUE, linewidth=1)
+            time_axis(axes, layout.frame_times, layout.units)
+            if not layout.scales.floor[len(layout.fields) + output]:
+                value_axis(axes, curves)
+        else:
+            values = np.sort(true[:, 0, column])
+            axes.plot(values, values, color=GREY, linewidth=1)
+            axes.plot(true[:, 0, column], predicted[:, 0, column], ".", color=BLUE, markersize=4)
+            axes.set(xlabel="simulated", ylabel="predicted")
+            parameter_axis(axes, values)
+            if axes.get_xscale() == "log":
+                value_axis(axes, values)
+    text = "Simulated values are grey, and their predictions, made without the run in question, are blue."
+    if len(shown) < len(layout.named):
+        text += f" These are the {len(shown)} outputs that are predicted worst."
+    return Section("Held-out runs", [text], figures={"held-out outputs": png(figure)})
 
 
 def _losses(history: Mapping[str, list[dict[str, float]]]) -> Section:

@@ -18,7 +18,7 @@ def write_twin_picture(evaluation: Evaluation, path: str | Path) -> None:
     """The first case, in the first field that was measured."""
     result = evaluation.calibration
     layout, fit, frames = result.model.layout, result.fits[0], calibrated_frames(evaluation, 0)
-    field = int(fit.sites.fields.min())
+    field = int(fit.sites.outputs.min())
     name, view = layout.fields[field], View(layout.domain, layout.units)
     true, calibrated = (values[frames.fields.index(name)] for values in (frames.true, frames.calibrated))
     scale, (sensors, names) = Scale.of(true, calibrated), sensors_of(fit, field)

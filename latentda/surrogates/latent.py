@@ -13,7 +13,14 @@ class LatentSurrogate(Surrogate):
     """Dense networks on `modes` POD coefficients or, without `modes`, the paper's convolutional ones."""
 
     def __init__(
-        self, parameters: int, fields: int, shape: list[int], modes: int | None, width: int, latent_size: int
+        self,
+        parameters: int,
+        fields: int,
+        shape: list[int],
+        modes: int | None,
+        width: int,
+        latent_size: int,
+        named: int = 0,
     ) -> None:
         super().__init__()
         self.config = {
@@ -23,8 +30,9 @@ class LatentSurrogate(Surrogate):
             "modes": modes,
             "width": width,
             "latent_size": latent_size,
+            "named": named,
         }
-        self.readout = Readout(fields * math.prod(shape), modes)
+        self.readout = Readout(fields * math.prod(shape) + named, modes)
         self.encoder: nn.Module
         self.decoder: nn.Module
         self.regressor: nn.Module
@@ -42,5 +50,5 @@ class LatentSurrogate(Surrogate):
         return self.decoder(self.regressor(inputs.flatten(0, 1))).unflatten(0, inputs.shape[:2])
 
     def encode(self, frames: Tensor) -> Tensor:
-        """Codes (frame, latent) of frames (frame, value) in physical units."""
+        """Codes (frame, latent) of scaled frames (frame, value)."""
         return self.encoder(self.readout.encode(frames))

@@ -1,4 +1,4 @@
-"""What every surrogate is: a map from parameters and time to features, and a linear readout to fields."""
+"""What every surrogate is: a map from parameters and time to features, and a linear readout to frames."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class Readout(nn.Module):
-    """Between frames in physical units (..., value) and features of order one (..., feature).
+    """Between scaled frames (..., value) and features of order one (..., feature).
 
     With `modes`, the features are coefficients of an orthonormal basis, scaled so that their mean square is
     that of the normalised frame. Without, they are the normalised frame itself.
@@ -47,7 +47,7 @@ class Surrogate(nn.Module):
         raise NotImplementedError
 
     def forward(self, parameters: Tensor, times: Tensor) -> Tensor:
-        """Frames (case, time, value) in physical units."""
+        """Frames (case, time, value), each output on its scale."""
         return self.readout(self.features(parameters, times))
 
 

@@ -13,24 +13,38 @@ import torch
 
 from latentda.core.device import resolve_device
 from latentda.core.errors import InputError, require_known
-from latentda.core.layout import FieldLayout
+from latentda.core.layout import OutputLayout
 from latentda.core.parameters import NOTHING_VARIES, ParameterSpace
+from latentda.core.priors import DesignPrior
 from latentda.core.snapshots import Snapshots
 from latentda.emulation.held_out import FEWEST_RUNS, HeldOut, gather_held_out
+from latentda.emulation.intake import store_runs
 from latentda.emulation.model import Model
-from latentda.emulation.store import RunStore, common_times, store_runs
+from latentda.emulation.resampling import common_times
+from latentda.emulation.store import RunStore
 from latentda.surrogates.surrogate import Surrogate
 from latentda.training.metrics import held_out_errors
 from latentda.training.network import train_network
 from latentda.training.pod_gpr import check_size, train_pod_gpr
 from latentda.training.selection import best_calibrator
-from latentda.training.settings import OACAE, RECIPES, Best, PodGpr, Recipe, SurrogateRecipe, TrainingSettings
+from latentda.training.settings import (
+    OACAE,
+    RECIPES,
+    Auto,
+    Best,
+    GaussianProcess,
+    PodGpr,
+    Recipe,
+    SurrogateRecipe,
+    TrainingSettings,
+)
 from latentda.training.stages import Log, StageRunner
+from latentda.training.trend import train_trend
 
 
 def fit(
     snapshots: Snapshots,
-    surrogate: str | Recipe = "oacae",
+    surrogate: str | Recipe = "auto",
     *,
     checkpoints: str | Path | None = None,
     log: Log | None = None,
@@ -56,13 +70,16 @@ def fit(
             f"{snapshots.source} has {len(distinct)} usable runs with distinct parameters. "
             f"Training needs at least {2 * FEWEST_RUNS}, and some tens to be of use."
         )
+    if isinstance(surrogate, Auto):
+        surrogate = surrogate.chosen(bool(snapshots.fields))
     recipes: list[Any] = (
         [surrogate.network, surrogate.pod_gpr] if isinstance(surrogate, Best) else [surrogate]
     )
     times = common_times(distinct)
     if isinstance(recipes[-1], PodGpr):
         check_size(recipes[-1], len(distinct), 1 if times is None else len(times), snapshots.source)
-    store, layout = store_runs(distinct, times)
+    points = ParameterSpace.from_runs(distinct.parameters, allow_log=True).to_unit(distinct.parameters)
+    store, layout = store_runs(distinct, points.numpy() if recipes[0].scale_outputs else None)
     with tempfile.TemporaryDirectory() if checkpoints is None else nullcontext(checkpoints) as folder:
         models = [_fit(distinct, store, layout, recipe, training, Path(folder), log) for recipe in recipes]
     return models[0] if len(models) == 1 else best_calibrator(models, training)
@@ -83,7 +100,7 @@ def split_by_case(count: int, recipe: SurrogateRecipe, seed: int) -> list[tuple[
 def _fit(
     snapshots: Snapshots,
     store: RunStore,
-    layout: FieldLayout,
+    layout: OutputLayout,
     recipe: SurrogateRecipe,
     settings: TrainingSettings,
     folder: Path,
@@ -105,7 +122,9 @@ def _fit(
     def train(name: str, split: tuple[np.ndarray, np.ndarray], seed: int) -> Surrogate:
         if isinstance(recipe, PodGpr):
             device = resolve_device(settings.device)
-            return train_pod_gpr(recipe, store, parameters, len(layout.fields), split[0], device, seed)
+            return train_pod_gpr(recipe, store, parameters, layout, split[0], device, seed)
+        if isinstance(recipe, GaussianProcess):
+            return train_trend(recipe, store, parameters, layout, split[0], seed)
         assert isinstance(recipe, OACAE)
         return train_network(recipe, store, parameters, layout, split, runner, name, seed)
 
@@ -120,8 +139,8 @@ def _fit(
             for index, split in enumerate(splits, 1)
         ]
     held_out = gather_held_out(store, parameters, folds, settings.seed)
-    corrected = isinstance(recipe, OACAE) and recipe.refine and recipe.modes is not None
-    model = Model(main, space, layout, held_out, _coefficients(main, held_out) if corrected else None)
+    coefficients = _coefficients(main, held_out) if recipe.corrects_fields or layout.named else None
+    model = Model(main, space, DesignPrior.of(parameters[seen]), layout, held_out, coefficients)
     model.record.update(
         surrogate=recipe.name,
         version=version("latentda"),

@@ -1,4 +1,4 @@
-"""How far predicted fields are from true ones."""
+"""How far predictions are from the true runs."""
 
 import numpy as np
 import torch
@@ -6,6 +6,11 @@ from torch import Tensor
 from torchmetrics import MeanMetric
 
 from latentda.emulation.model import Model
+
+MOST_SAMPLED = 8192
+"""Values of a frame whose relative errors are kept, for their median."""
+CONSTANT = 1e-24
+"""An output whose variance is below this share of its square differs between runs by rounding alone."""
 
 
 class RelativeL2(MeanMetric):
@@ -22,28 +27,43 @@ class RelativeL2(MeanMetric):
 
 
 def held_out_errors(model: Model) -> dict[str, float]:
-    """Errors on runs held out from training: the relative L2 of all fields together, and of each.
+    """Errors on runs held out from training, by measure and output.
 
-    An offset, as of a temperature in kelvin, flatters those. So each is also measured against its `spread`.
+    `relative_l2` is the error's norm over the output's, on all runs together, so values near zero cannot
+    inflate it. An offset, as of a temperature in kelvin, flatters it; `of_spread` is the error's norm over
+    that of the runs' differences from their mean. For a logged output, `median_relative` shows how well the
+    small values fare.
     """
     assert model.held_out is not None
-    store, fields = model.held_out.store, model.layout.fields
-    overall, each = RelativeL2(), [RelativeL2() for _ in fields]
-    squares = torch.zeros(len(fields), dtype=torch.float64)
-    for run, present in enumerate(store.present):
-        predicted, true = model.field_predictor.held_out_frames(run)[present], store.read(run)[present]
-        overall.add(predicted, true)
-        squares += (predicted - true).double().square().unflatten(1, (len(fields), -1)).sum((0, 2))
-        for metric, *pair in zip(
-            each, predicted.chunk(len(fields), 1), true.chunk(len(fields), 1), strict=True
-        ):
-            metric.add(*pair)
-    by_field = {
-        f"relative_l2/{name}": float(metric.compute())
-        for name, metric in zip(fields, each, strict=True)
-        if metric.weight > 0
-    }
-    counts = int(store.present.sum()) * (~model.layout.solid).sum(1)
-    shares = np.sqrt(squares.numpy() / counts) / model.layout.spread
-    of_spread = {f"of_spread/{name}": float(share) for name, share in zip(fields, shares, strict=True)}
-    return {"relative_l2": float(overall.compute()), **by_field, **of_spread}
+    layout, store, predictor = model.layout, model.held_out.store, model.predictor
+    fluid = np.r_[~layout.solid.ravel(), np.ones(len(layout.named), bool)]
+    mean = sum(_physical(model, store.read(run), run) for run in range(len(store)))
+    mean = mean / store.present.sum(0).clamp_min(1).numpy()[:, None]
+    logged = np.flatnonzero(layout.value_scales.logged.numpy() & fluid)
+    logged = logged[:: max(len(logged) // MOST_SAMPLED, 1)]
+
+    sums, relative = np.zeros((3, layout.size)), []
+    for run, present in enumerate(store.present.numpy()):
+        true = _physical(model, store.read(run), run)[present]
+        error = _physical(model, predictor.held_out_frames(run), run)[present] - true
+        sums += [np.einsum("tv,tv->v", each, each) for each in (error, true, true - mean[present])]
+        sizes = np.maximum(abs(true[:, logged]), layout.value_scales.floor.numpy()[logged]).clip(1e-300)
+        relative.append(abs(error[:, logged]) / sizes)
+    errors, sizes, variation = np.add.reduceat(sums * fluid, layout.starts, 1)
+
+    metrics = {"relative_l2": float(np.sqrt(errors.sum() / sizes.sum().clip(1e-300)))}
+    output_of, relative_errors = layout.output_of_value.numpy()[logged], np.concatenate(relative)
+    for index, name in enumerate(layout.outputs):
+        if sizes[index] > 0:
+            metrics[f"relative_l2/{name}"] = float(np.sqrt(errors[index] / sizes[index]))
+        varies = variation[index] > CONSTANT * sizes[index]
+        metrics[f"of_spread/{name}"] = float(np.sqrt(errors[index] / variation[index])) if varies else 0.0
+        if (own := output_of == index).any():
+            metrics[f"median_relative/{name}"] = float(np.median(relative_errors[:, own]))
+    return metrics
+
+
+def _physical(model: Model, frames: Tensor, run: int) -> np.ndarray:
+    """In double precision, and zero in the frames that the run lacks."""
+    assert model.held_out is not None
+    return model.predictor.physical(frames.double()) * model.held_out.store.present[run].numpy()[:, None]

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from latentda.core.domain import Grid
 from latentda.core.errors import InputError
-from latentda.core.layout import FieldLayout
+from latentda.core.layout import OutputLayout
 from latentda.emulation.store import RunStore
 from latentda.surrogates.dense import perceptron
 from latentda.surrogates.latent import LatentSurrogate
@@ -21,23 +21,24 @@ def train_network(
     recipe: OACAE,
     store: RunStore,
     parameters: Tensor,
-    layout: FieldLayout,
+    layout: OutputLayout,
     split: tuple[np.ndarray, np.ndarray],
     runner: StageRunner,
     name: str,
     seed: int,
 ) -> LatentSurrogate:
     """Train on the first runs of `split`; the second choose the best epoch."""
-    if recipe.modes is None and not isinstance(layout.domain, Grid):
-        raise InputError(
-            "Convolutional networks need a grid, but the data is on a mesh. Use surrogate=oacae."
-        )
+    if recipe.modes is None and (layout.named or not isinstance(layout.domain, Grid)):
+        found = "has series or numbers" if layout.named else "is on a mesh"
+        raise InputError(f"Convolutional networks need a grid, but the data {found}. Use surrogate=oacae.")
     count, fields = parameters.shape[1], len(layout.fields)
-    readout = learn_readout(store, split[0], fields, recipe.modes, seed)
+    readout = learn_readout(store, split[0], layout, recipe.modes, seed)
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         shape = list(layout.domain.shape)
-        surrogate = LatentSurrogate(count, fields, shape, readout.modes, recipe.width, recipe.latent_size)
+        surrogate = LatentSurrogate(
+            count, fields, shape, readout.modes, recipe.width, recipe.latent_size, len(layout.named)
+        )
         head = perceptron(recipe.latent_size, 64, count + 1)
     surrogate.readout = readout
     encoder, decoder, regressor = surrogate.encoder, surrogate.decoder, surrogate.regressor

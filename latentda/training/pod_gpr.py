@@ -16,6 +16,7 @@ from linear_operator.operators import (
 from torch import Tensor
 
 from latentda.core.errors import InputError
+from latentda.core.layout import OutputLayout
 from latentda.emulation.store import RunStore
 from latentda.surrogates.pod_gpr import PodGprSurrogate
 from latentda.surrogates.surrogate import unit_times
@@ -104,13 +105,13 @@ def train_pod_gpr(
     recipe: PodGpr,
     store: RunStore,
     parameters: Tensor,
-    fields: int,
+    layout: OutputLayout,
     runs: np.ndarray,
     device: torch.device,
     seed: int,
 ) -> PodGprSurrogate:
     """Fit to the `runs` of the store, whose unit `parameters` are (run, parameter)."""
-    readout = learn_readout(store, runs, fields, recipe.modes, seed)
+    readout = learn_readout(store, runs, layout, recipe.modes, seed)
     coefficients = torch.stack([readout.encode(store.read(run)) for run in runs])
     count, frames, modes = coefficients.shape
     surrogate = PodGprSurrogate(parameters.shape[1], count, frames, modes, len(readout.mean))

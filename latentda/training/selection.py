@@ -1,14 +1,17 @@
 """Choosing between trained models by how well they calibrate their held-out runs."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
-from latentda.core.observations import Observations, Readings
 from latentda.emulation.model import Model
-from latentda.observing.groups import group_cases
-from latentda.observing.matching import match_columns
+from latentda.observing.groups import Group
+from latentda.observing.sites import Sites
 from latentda.training.settings import TrainingSettings
-from latentda.workflows.calibrate import make_calibrator
+from latentda.workflows.calibrator import Calibrator
+from latentda.workflows.posing import Cases
+from latentda.workflows.request import Request
 
 SENSOR_COUNTS = (4, 12, 36)
 NOISE_SHARE = 0.02
@@ -32,17 +35,16 @@ def _error(model: Model, sensors: int, settings: TrainingSettings) -> float:
     assert model.held_out is not None
     layout, random = model.layout, np.random.default_rng([settings.seed, sensors])
     positions = random.permutation(layout.domain.points[~layout.solid.any(0)])[:sensors]
-    times = None
-    if layout.times is not None:
-        common = layout.times[model.held_out.common_frames()]
-        times = common[:: -max(len(common) // TIMES, 1)].repeat(len(positions))
-        positions = np.resize(positions, (len(times), positions.shape[1]))
-    readings = Readings("0", times, positions, np.zeros((len(positions), len(layout.fields))))
-    noise = dict(zip(layout.fields, NOISE_SHARE * layout.spread, strict=True))
-    observations = Observations(layout.fields, (readings,), noise)
+    common = layout.frame_times[model.held_out.common_frames()]
+    sites = Sites.product(
+        layout, np.arange(len(layout.outputs)), common[:: -max(len(common) // TIMES, 1)], positions
+    )
+    noise = (NOISE_SHARE * layout.spread[sites.outputs])[None] ** 2
+    group = Group(
+        [0], sites, partial(sites.operator, layout, np.arange(len(sites))), None, 0 * noise, noise, 0 * noise
+    )
 
-    (group,) = group_cases(observations, match_columns(observations, layout), layout, model.held_out)
-    chosen = {"seed": settings.seed, "device": settings.device}
-    calibrator = make_calibrator(model, list(model.space.names), "adam", None, chosen)
-    builder, cases = calibrator.prepare(group, model.space.mean[None])
-    return float(calibrator.rehearsal(builder, cases, builder.spread[None]).error.mean())
+    calibrator = Calibrator(model)
+    request = Request.checked(model, model.space.names, seed=settings.seed, device=settings.device)
+    posed = calibrator.pose(request, [group], Cases(("0",), model.prior.mean[None], {}))
+    return float(calibrator.rehearsal(request, posed, posed.task.instruments.spread[None]).error.mean())

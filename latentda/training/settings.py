@@ -29,11 +29,18 @@ class SurrogateRecipe(Recipe):
     """
     validation_share: float = 0.2
     log_inputs: bool = True
+    scale_outputs: bool = True
+    """Learn the logarithm of an output of one sign, where that predicts it better."""
 
     def check(self) -> None:
         super().check()
         if self.validation_share >= 1:
             raise InputError("surrogate.validation_share must lie between 0 and 1.")
+
+    @property
+    def corrects_fields(self) -> bool:
+        """Whether `predict` corrects whole fields by the held-out runs, as it always does named outputs."""
+        return False
 
 
 @dataclass
@@ -67,6 +74,10 @@ class OACAE(SurrogateRecipe):
         super().check()
         require_known("optimizer", [self.optimizer], ["soap", "adam"], "surrogate.optimizer")
 
+    @property
+    def corrects_fields(self) -> bool:
+        return self.refine and self.modes is not None
+
 
 @dataclass
 class CAE(OACAE):
@@ -81,6 +92,7 @@ class PaperOACAE(OACAE):
     name: str = "paper_oacae"
     folds: int = 1
     log_inputs: bool = False
+    scale_outputs: bool = False
     modes: int | None = None
     latent_size: int = 16
     width: int = 128
@@ -110,6 +122,34 @@ class PodGpr(SurrogateRecipe):
 
 
 @dataclass
+class GaussianProcess(SurrogateRecipe):
+    """A quadratic trend, which leaves the rest to the Gaussian process that corrects each value."""
+
+    name: str = "gp"
+    modes: int = 256
+
+    @property
+    def corrects_fields(self) -> bool:
+        return True
+
+
+@dataclass
+class Auto(OACAE):
+    """`oacae` for runs that have a field, and `gp` for series and numbers alone."""
+
+    name: str = "auto"
+
+    def chosen(self, has_fields: bool) -> SurrogateRecipe:
+        """A setting that only a network has asks for the network."""
+        changed = {key: value for key, value in vars(self).items() if value != getattr(Auto, key)}
+        return (
+            OACAE(**changed)
+            if has_fields or set(changed) - set(vars(GaussianProcess()))
+            else GaussianProcess(**changed)
+        )
+
+
+@dataclass
 class Best(Recipe):
     """Train both, and keep the one that calibrates the held-out runs better."""
 
@@ -119,7 +159,7 @@ class Best(Recipe):
 
 
 RECIPES: dict[str, type[Recipe]] = {
-    recipe.name: recipe for recipe in (OACAE, CAE, PaperOACAE, PaperCAE, PodGpr, Best)
+    recipe.name: recipe for recipe in (OACAE, CAE, PaperOACAE, PaperCAE, PodGpr, GaussianProcess, Auto, Best)
 }
 
 

@@ -1,8 +1,8 @@
-"""Whole fields from a calibration, with a band that counts parameter and surrogate error."""
+"""Whole runs from a calibration, with a band that counts parameter and surrogate error."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from statistics import NormalDist
 
 import numpy as np
@@ -10,9 +10,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from latentda.core.layout import OutputLayout
 from latentda.core.snapshots import Snapshots
 from latentda.emulation.model import Model
 from latentda.emulation.neighbours import nearest_runs
+from latentda.workflows.forecast import forecast
 from latentda.workflows.posterior import Posterior
 from latentda.workflows.result import Calibration
 
@@ -31,15 +33,32 @@ class Band:
     upper: Snapshots
 
     def together(self) -> Snapshots:
-        """With fields such as u, u_lower and u_upper."""
-        parts = {"": self.estimate, "_lower": self.lower, "_upper": self.upper}
-        names = {name + suffix: name for suffix in parts for name in self.estimate.fields}
-        units = self.estimate.units
+        """With outputs such as u, u_lower and u_upper."""
+        parts, estimate = {"": self.estimate, "_lower": self.lower, "_upper": self.upper}, self.estimate
+        units = {
+            name + suffix: estimate.units[name]
+            for suffix in parts
+            for name in estimate.outputs
+            if name in estimate.units
+        }
+
+        def suffixed(names: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(name + suffix for suffix in parts for name in names)
+
+        def named(case: int) -> np.ndarray:
+            series, numbers = np.split(
+                np.stack([part.read_named(case) for part in parts.values()], 1), [len(estimate.series)], 2
+            )
+            return np.hstack([each.reshape(len(each), -1) for each in (series, numbers)])
+
         return replace(
-            self.estimate,
-            fields=tuple(names),
-            units={**units, **{new: units[old] for new, old in names.items() if old in units}},
+            estimate,
+            fields=suffixed(estimate.fields),
+            series=suffixed(estimate.series),
+            numbers=suffixed(estimate.numbers),
+            units={**estimate.units, **units},
             read_run=lambda index: np.concatenate([part.read_run(index) for part in parts.values()], 1),
+            named_values=[named(case) for case in range(len(estimate))],
         )
 
 
@@ -50,40 +69,65 @@ def predict_band(
     *,
     extrapolate: bool = False,
 ) -> Band:
+    """Series and numbers are those of `forecast`."""
     posterior = calibration.posterior() if isinstance(calibration, Calibration) else calibration
-    predictor, space = model.field_predictor, model.space
     estimates = dict(zip(posterior.parameters, posterior.estimate.T, strict=True))
     estimate = model.predict(estimates, times, cases=posterior.cases, extrapolate=extrapolate)
-    chosen = None if times is None else estimate.times_of(0)
-    size = model.layout.frame_count * model.layout.size
+    edges = [estimate] * 3
+    if model.layout.fields:
+        readers = _field_edges(model, posterior, model.predictor.chosen_times(times))
+        edges = [replace(estimate, read_run=reader) for reader in readers]
+    if model.layout.named:
+        named = forecast(model, posterior, times, samples=1, extrapolate=extrapolate)
+        edges = [
+            replace(edge, named_values=_as_runs(values, model.layout, len(estimate.times_of(0))))
+            for edge, values in zip(edges, (named.estimate, named.lower, named.upper), strict=True)
+        ]
+    return Band(*edges)
+
+
+def _as_runs(values: np.ndarray, layout: OutputLayout, times: int) -> list[np.ndarray]:
+    """A forecast's values (case, value) of all named outputs, as (time, output) for each case."""
+    series, numbers = np.split(values, [len(layout.series) * times], 1)
+    return list(
+        np.dstack([series.reshape(len(values), -1, times).swapaxes(1, 2), numbers[:, None].repeat(times, 1)])
+    )
+
+
+def _field_edges(
+    model: Model, posterior: Posterior, times: np.ndarray | None
+) -> list[Callable[[int], np.ndarray]]:
+    """Readers of each case's estimate, lower and upper. The band is Gaussian on each field's scale."""
+    predictor, size = model.predictor, model.layout.frame_count * model.layout.size
 
     @lru_cache(VALUES_REMEMBERED // size)  # cases share their neighbours
     def squared_error(run: int) -> Tensor:
         return predictor.held_out_error(run).square_()
 
+    def to_unit(points: np.ndarray) -> Tensor:
+        return model.space.to_unit(dict(zip(posterior.parameters, points.T, strict=True)))
+
     normal = NormalDist().inv_cdf((1 + posterior.level) / 2)
     stretch = _error_quantile(model, squared_error, posterior.level)
 
     @lru_cache(1)
-    def centre_and_reach(case: int) -> tuple[np.ndarray, np.ndarray]:
-        unit = space.to_unit({name: values[case] for name, values in estimates.items()})
-        samples = np.random.default_rng(0).permutation(posterior.samples[case])[:DRAWS]
-        draws, centre = (
-            space.to_unit(dict(zip(posterior.parameters, samples.T, strict=True))),
+    def centre_and_reach(case: int) -> tuple[Tensor, Tensor]:
+        unit = to_unit(posterior.estimate[case])
+        draws = to_unit(np.random.default_rng(0).permutation(posterior.samples[case])[:DRAWS])
+        centre, parts = (
             predictor.frames(unit)[0],
+            predictor.features(draws).split(max(VALUES_AT_ONCE // size, 1)),
         )
-        parts = predictor.features(draws).split(max(VALUES_AT_ONCE // size, 1))
         spread = sum(predictor.surrogate.readout(part).sub_(centre).square_().sum(0) for part in parts)
         error = _error_variance(model, squared_error, unit)
         reach = (normal**2 * spread / len(draws) + stretch**2 * error).sqrt()
-        return predictor.as_run(centre, chosen), abs(predictor.as_run(reach, chosen))
+        return predictor.at_times(centre, times), predictor.at_times(reach, times).abs()
 
-    def edge(side: int) -> Snapshots:
-        return replace(
-            estimate, read_run=lambda case: centre_and_reach(case)[0] + side * centre_and_reach(case)[1]
-        )
+    def edge(side: int, case: int) -> np.ndarray:
+        centre, reach = centre_and_reach(case)
+        return predictor.fields(centre + side * reach)
 
-    return Band(edge(0), edge(-1), edge(1))
+    return [partial(edge, side) for side in (0, -1, 1)]
 
 
 def _error_variance(model: Model, squared_error: Callable[[int], Tensor], unit: Tensor) -> Tensor:

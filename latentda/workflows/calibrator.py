@@ -1,154 +1,164 @@
-"""Calibrating one group of cases, and remembering what depends only on the model and the sensors."""
+"""Calibrating through one model, and remembering what depends only on it and the sensors."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import TypeVar
-from weakref import WeakKeyDictionary
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from latentda.checks import verdicts
-from latentda.checks.intervals import Intervals, make_intervals
-from latentda.checks.rehearsal import Rehearsal, Worst, rehearse
-from latentda.checks.verdicts import Verdict, judge_residuals
-from latentda.core.device import resolve_device
-from latentda.core.parameters import outside_range
-from latentda.core.priors import Prior
-from latentda.emulation.correction import FEWEST_LEVELS
+from latentda.checks.rehearsal import Rehearsal, rehearse
+from latentda.core.errors import InputError, abridged, require_known
+from latentda.core.observations import DerivedObservations, Observations
 from latentda.emulation.model import Model
-from latentda.inference.analysis import Analysis, analyse
-from latentda.inference.background import Background, make_background
-from latentda.inference.cost import Cases, CostBuilder
-from latentda.inference.settings import CalibrationSettings, Method
+from latentda.inference.analysis import analyse
+from latentda.inference.errors.noise import noise_error
+from latentda.inference.methods.registry import solver_for
+from latentda.inference.methods.settings import Method
 from latentda.observing.forward import Forward
-from latentda.observing.groups import Group
-from latentda.observing.sites import unique_rows
+from latentda.observing.groups import Group, derived_group, group_cases
+from latentda.observing.known import KnownValues, known_by_case, known_in_columns
+from latentda.observing.matching import match_columns
+from latentda.workflows.assembly import Solved, assemble
+from latentda.workflows.judging import judge
+from latentda.workflows.posing import Cases, Posed, output_spread, pose
+from latentda.workflows.request import Priors, Request
+from latentda.workflows.result import Calibration
 
 T = TypeVar("T")
 
 REMEMBERED = 4
-"""Sensor layouts per model, and rehearsals per layout."""
-_forwards: WeakKeyDictionary[Model, dict[object, Forward]] = WeakKeyDictionary()
+"""Layouts of sensors, and four times as many rehearsals."""
+NOISE_PATTERNS = 512
+"""A rehearsal takes its noise and gaps from so many of the first problems."""
 
 
-@dataclass(frozen=True, eq=False)
 class Calibrator:
-    model: Model
-    controls: list[int]
-    priors: Mapping[str, Prior]
-    method: Method
-    settings: CalibrationSettings
+    """Keeps the model as some sensors see it, and their rehearsals, so that later readings cost little.
 
-    def background(self, priors: Mapping[str, Prior]) -> Background:
-        device = resolve_device(self.settings.device)
-        return make_background(
-            self.model.space, self.controls, priors, self.settings.background_scale, device
+    Calibrators that are given one `memory` share that work.
+    """
+
+    def __init__(self, model: Model, memory: dict[str, dict[object, Any]] | None = None) -> None:
+        self.model, self._memory = model, {} if memory is None else memory
+
+    @torch.no_grad()
+    def calibrate(
+        self,
+        observations: Observations | DerivedObservations,
+        known: KnownValues | None = None,
+        *,
+        common: Sequence[str] | None = None,
+        method: str | Method = "adam",
+        priors: Priors | None = None,
+        background: Mapping[str, ArrayLike] | None = None,
+        **settings: Any,
+    ) -> Calibration:
+        """Estimate every parameter that is not `known`: in each case or, if it is `common`, once for all.
+
+        `known` maps names to a value or one per case, or is a table with a row per case. `background` moves
+        the default prior's mean, likewise. Further keywords are those of `CalibrationSettings`.
+        """
+        model, labels = self.model, observations.cases
+        common = [common] if isinstance(common, str) else list(common or ())
+        groups, in_table, notes = self._read(observations, corrected=settings.get("cost") != "plain")
+        values = in_table | known_by_case(known, model, labels, "known")
+        controls = [name for name in model.space.names if name not in values]
+        if from_table := [name for name in in_table if values[name] is in_table[name]]:
+            notes.append(f"Taken as known, from columns of the measurements: {', '.join(from_table)}.")
+        _require_unknown(controls, common, from_table)
+        request = Request.checked(
+            model, controls, common if len(labels) > 1 else (), priors, method, **settings
+        )
+        require_known("estimated parameter", common, controls, "common")
+
+        centres = known_by_case(background, model, labels, "background")
+        require_known("control without a prior", centres, set(controls) - set(request.priors), "background")
+        unit = model.space.to_unit(
+            {each.name: np.full(len(labels), each.low) for each in request.controls} | values
+        )
+        cases = Cases(labels, unit, centres)
+        batches = [groups] if request.common else [[group] for group in groups]
+        return assemble(
+            request, labels, values, [self._solve(request, each, cases) for each in batches], notes
         )
 
-    def prepare(self, group: Group, known: Tensor) -> tuple[CostBuilder, Cases]:
-        """`known` is (case, parameter) in unit coordinates, and ignored at the controls."""
-        device, corrected = resolve_device(self.settings.device), self.settings.cost == "corrected"
-        forwards = _forwards.setdefault(self.model, {})
-        forward = _remembered(
-            forwards,
-            (group.key, corrected, device),
-            lambda: Forward(self.model, group.operator, corrected, device),
-        )
+    def pose(self, request: Request, groups: Sequence[Group], cases: Cases) -> Posed:
+        def forward(group: Group) -> Forward:
+            spread = torch.from_numpy(output_spread(request, group)[group.sites.outputs])
+            return self._remembered(
+                "forwards",
+                (group.key, request.corrected, request.device),
+                lambda: Forward(self.model, group.operator, spread, request.corrected, request.device),
+                max(REMEMBERED, len(groups)),
+            )
 
-        def tensor(array: np.ndarray) -> Tensor:
-            return torch.as_tensor(array, device=device)
+        return pose(request, groups, [forward(group) for group in groups], cases)
 
-        sites = group.sites
-        # The user's own operator has a scale of its own, which only the values can tell.
-        own = np.array([np.abs(group.observed).max() or 1.0])
-        placement = torch.eye(known.shape[1], dtype=torch.float64, device=device)[self.controls]
-        builder = CostBuilder(
-            forward=forward,
-            placement=placement,
-            time_rank=tensor(np.unique(sites.times, return_inverse=True)[1]),
-            fields=tensor(sites.fields),
-            channels=tensor(unique_rows(np.c_[sites.sensors, sites.fields])[1]),
-            spread=tensor(self.model.layout.spread if sites.positions.shape[1] else own),
-            correlation=None if group.correlation is None else tensor(group.correlation),
-            robust=corrected,
-        )
-        background = self.background(self.priors)[torch.zeros(len(known), dtype=torch.long, device=device)]
-        known = known.to(device) * (1 - placement.sum(0))
-        return builder, Cases(
-            tensor(group.observed), tensor(group.noise), tensor(group.unknown), known, background
-        )
-
-    def solve(
-        self, group: Group, builder: CostBuilder, cases: Cases
-    ) -> tuple[Analysis, Intervals, Rehearsal | None]:
-        space, settings = self.model.space, self.settings
-        analysis = analyse(builder, cases, self.method, settings.seed)
-        rehearsal = None
-        if builder.forward.correction is not None:
-            rehearsal = self.rehearsal(builder, cases, analysis.noise_std)
-        stretch = None if rehearsal is None else rehearsal.stretch(settings.level)
-
-        found: list[list[Verdict]] = [[] for _ in group.cases]
-        # Where too few runs measure the surrogate's error, residuals cannot be judged.
-        if builder.robust and (rehearsal is not None or self.model.held_out is None):
-            worst = Worst() if rehearsal is None else rehearsal.worst
-            for case, verdict in judge_residuals(
-                analysis, builder.channels, group.sites, self.model.layout, builder.spread, worst
-            ):
-                found[case].append(verdict)
-        for case, index in outside_range(cases.known):
-            found[case].append(verdicts.known_outside(space.parameters[index]))
-        unchecked = self._unchecked(builder, stretch)
-        for each in found:
-            each.extend(unchecked)
-        controls = tuple(space.parameters[index] for index in self.controls)
-        return (
-            analysis,
-            make_intervals(analysis, controls, cases.background, settings.level, stretch, found),
-            rehearsal,
-        )
-
-    def rehearsal(self, builder: CostBuilder, cases: Cases, noise_std: Tensor) -> Rehearsal:
-        """`noise_std` (case, field) is what was estimated for the noise that the cases do not give."""
+    def rehearsal(self, request: Request, posed: Posed, noise_std: Tensor) -> Rehearsal:
+        """`noise_std` (problem, output) is what was estimated for the noise that was not stated."""
+        task, settings = posed.task, request.settings
         # Estimated noise is rounded, so that a stream of measurements meets the same few rehearsals.
-        estimated = 2 ** (noise_std.log2().nanmedian(0).values * 2).round().div(2)
-        noise = cases.noise + cases.unknown * estimated.nan_to_num()[builder.fields].square()
-        distinct = {
-            row.tobytes(): case
-            for case, row in enumerate(torch.cat([noise, cases.unknown], 1)[:512].cpu().numpy())
-        }
-        rows, settings = torch.tensor(list(distinct.values()), device=noise.device), self.settings
-        correlation = (
-            None if builder.correlation is None else hash(builder.correlation.cpu().numpy().tobytes())
+        rounded = 2 ** (noise_std.log2().nanmedian(0, True).values * 2).round().div(2)
+        noise = noise_error(task, rounded).noise
+        patterns = torch.cat([noise, task.unstated], 1)[:NOISE_PATTERNS].cpu().numpy()
+        distinct = {pattern.tobytes(): problem for problem, pattern in enumerate(patterns)}
+        rows = torch.tensor(list(distinct.values()), device=noise.device)
+        like = replace(task[rows], prior=task.prior[torch.zeros_like(rows)])
+        arrays = [group.correlation for group in posed.groups if group.correlation is not None]
+        arrays += [each.known.cpu().numpy() for each in task.experiments if task.is_joint]
+        key = (
+            request.key,
+            *(group.key for group in posed.groups),
+            hash((*distinct, *(a.tobytes() for a in arrays))),
         )
-        key = hash(tuple(distinct)), correlation, repr((self.controls, self.priors, self.method, settings))
-        like = replace(cases[rows], background=cases.background[:1][torch.zeros_like(rows)])
-        return _remembered(
-            builder.forward.rehearsals,
+        solver = solver_for(request.method)
+        return self._remembered(
+            "rehearsals",
             key,
             lambda: rehearse(
-                builder, like, noise[rows], self.background({}), self.method, settings.level, settings.seed
+                like, posed.forwards, noise[rows], posed.default_prior, solver, settings.level, settings.seed
             ),
+            4 * REMEMBERED,
         )
 
-    def _unchecked(self, builder: CostBuilder, stretch: Tensor | None) -> list[Verdict]:
-        if (held_out := self.model.held_out) is None:
-            return []
-        if not builder.robust:
-            return [verdicts.PLAIN_COST]
-        if stretch is None:
-            return [verdicts.too_few_runs(len(builder.forward.runs), self.settings.level)]
-        return [
-            verdicts.too_few_levels(self.model.space.parameters[index])
-            for index in self.controls
-            if len(held_out.parameters[:, index].unique()) < FEWEST_LEVELS
-        ]
+    def _read(
+        self, observations: Observations | DerivedObservations, corrected: bool
+    ) -> tuple[list[Group], dict[str, np.ndarray], list[str]]:
+        """The groups of cases, the parameters that the measurements give, and notes for the user."""
+        model = self.model
+        if isinstance(observations, DerivedObservations):
+            return [derived_group(observations, model.layout)], {}, []
+        columns = match_columns(observations, model.layout, model.space)
+        known = known_in_columns(observations, columns, model)
+        groups = group_cases(observations, columns, model.layout, model.held_out if corrected else None)
+        ignored = f"Not outputs of the model, and so ignored: {abridged(columns.ignored)}."
+        return groups, known, [ignored] if columns.ignored else []
+
+    def _solve(self, request: Request, groups: Sequence[Group], cases: Cases) -> Solved:
+        posed = self.pose(request, groups, cases)
+        analysis = analyse(posed.task, solver_for(request.method), request.settings.seed)
+        measured = all(forward.correction is not None for forward in posed.forwards)
+        rehearsal = self.rehearsal(request, posed, analysis.noise_std) if measured else None
+        return Solved.of(
+            request, posed, analysis, judge(request, posed, cases.labels, analysis, rehearsal), rehearsal
+        )
+
+    def _remembered(self, kind: str, key: object, make: Callable[[], T], most: int) -> T:
+        memory = self._memory.setdefault(kind, {})
+        memory[key] = memory.pop(key) if key in memory else make()
+        while len(memory) > most:
+            del memory[next(iter(memory))]
+        return memory[key]
 
 
-def _remembered(memory: dict[object, T], key: object, make: Callable[[], T]) -> T:
-    memory[key] = memory.pop(key) if key in memory else make()
-    if len(memory) > REMEMBERED:
-        del memory[next(iter(memory))]
-    return memory[key]
+def _require_unknown(controls: Sequence[str], common: Sequence[str], from_table: Sequence[str]) -> None:
+    if clash := [name for name in from_table if name in common or not controls]:
+        raise InputError(
+            f"The measurements have a column {clash[0]}, which makes that parameter known. "
+            "To estimate it, remove or rename the column."
+        )
+    if not controls:
+        raise InputError("Every parameter is known, so there is nothing to estimate. Leave one out of known.")

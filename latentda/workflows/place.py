@@ -1,10 +1,6 @@
-"""Choosing sensors by what they would have done for the held-out runs.
+"""Choosing what to measure: positions for the fields, and which series and numbers at which times."""
 
-Each candidate is scored by a linearised calibration of every run, with that run's real surrogate error.
-So two sensors that share their error are not counted as two, as a formula for independent noise would.
-"""
-
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,55 +8,67 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from latentda.core.errors import InputError, check_seed, require_known
-from latentda.core.layout import FieldLayout
-from latentda.core.parameters import from_unit, sobol_points
+from latentda.core.layout import OutputLayout
 from latentda.emulation.model import Model
-from latentda.inference.batch import Batch
-from latentda.observing.forward import Forward
 from latentda.observing.sites import Sites, fluid_stencil
 from latentda.readers.names import find_role
-from latentda.workflows.observe import noise_by_field, positions_inside
+from latentda.workflows.observe import noise_by_output, positions_inside
 from latentda.workflows.settings import ObservationDesign, PlacementSettings
+from latentda.workflows.worth import (
+    Evidence,
+    choose,
+    evidence_of,
+    expected_error,
+    sensitivity_maps,
+    trial_runs,
+)
 
-MOST_CANDIDATES = 4096
+MOST_CANDIDATES, FEWEST_CANDIDATES = 4096, 256
 VALUES_SCORED = 2**16
 VALUES_PER_CHUNK = 2048
-STEP = 1e-3
+MOST_COLUMNS = 6
+LEAST_NOISE = 1e-5
+"""Of a field's spread."""
 
 
 @dataclass(frozen=True, eq=False)
 class Placement:
+    """A measurement is a sensor that reads the fields at all times, or one reading of a series or number."""
+
     model: Model
     controls: tuple[str, ...]
-    positions: np.ndarray  # (sensor, axis), best first
-    expected_error: np.ndarray  # (sensor + 1, control): per cent of range, from the prior alone onwards
+    chosen: pd.DataFrame
+    """A row per measurement, best first: a sensor's position, or an output and its time."""
+    expected_error: np.ndarray  # (measurement + 1, control): per cent of range, from the prior alone onwards
+    candidates: np.ndarray  # (position, axis): where sensors were tried
     sensitivity: np.ndarray  # (control, point): one sensor's response to the control's range, over its error
-    candidates: np.ndarray  # (candidate, axis)
+    readings: Sites
+    """Those of series and numbers that were tried."""
+    reading_sensitivity: np.ndarray  # (control, reading)
+
+    @property
+    def positions(self) -> np.ndarray:
+        """(measurement, axis), NaN for a series or a number."""
+        return self.chosen.reindex(columns=self.model.layout.domain.axes).to_numpy(float)
 
     def to_pandas(self) -> pd.DataFrame:
-        """A row per sensor: its position, and each control's expected error once it is added."""
-        columns = [*self.model.layout.domain.axes, *(f"{name} error (%)" for name in self.controls)]
-        return pd.DataFrame(
-            np.c_[self.positions, self.expected_error[1:]], 1 + np.arange(len(self.positions)), columns
-        )
+        """A row per measurement, with each control's expected error once it is added."""
+        errors = zip(self.controls, self.expected_error[1:].T, strict=True)
+        return self.chosen.assign(**{f"{name} error (%)": column for name, column in errors})
+
+    def table(self) -> pd.DataFrame:
+        """As `to_pandas`, but with the mean error alone where controls are many."""
+        if len(self.controls) <= MOST_COLUMNS:
+            return self.to_pandas()
+        return self.chosen.assign(**{"mean error (%)": self.expected_error[1:].mean(1)})
 
     def __repr__(self) -> str:
-        return self.to_pandas().rename_axis(columns="sensor").to_string(float_format="{:.4g}".format)
+        return self.table().rename_axis(columns="rank").to_string(float_format="{:.4g}".format, na_rep="")
 
     def _repr_html_(self) -> str:
-        return self.to_pandas().to_html(float_format="{:.4g}".format)
-
-
-@dataclass(frozen=True, eq=False)
-class _Evidence(Batch):
-    """What each candidate adds to the normal equations of each run."""
-
-    information: Tensor  # (candidate, run, control, control): JᵀWJ
-    pull: Tensor  # (candidate, run, control): JᵀW e, for the run's surrogate error e
-    noise: Tensor  # (candidate, run, control, control): the covariance of JᵀW n, for noise n
+        return self.table().to_html(float_format="{:.4g}".format, na_rep="")
 
 
 @torch.no_grad()
@@ -70,49 +78,63 @@ def place(
     observations: ObservationDesign | None = None,
     **settings: Any,
 ) -> Placement:
-    """Sensors that measure the fields, times and noise of `observations`.
-
-    Keywords are `PlacementSettings`.
-    """
+    """Among the outputs and times of `observations`, with its noise. Keywords are `PlacementSettings`."""
     chosen, design, layout = PlacementSettings(**settings), observations or ObservationDesign(), model.layout
+    names = tuple(controls or model.space.names)
+    _check(model, names, design, chosen)
+    indices = [model.space.names.index(name) for name in names]
+    measured = tuple(design.fields or layout.outputs)
+    outputs, noise = (
+        np.array([layout.outputs.index(name) for name in measured]),
+        np.zeros(len(layout.outputs)),
+    )
+    noise[outputs] = noise_by_output(design, measured)
+    fields, times = outputs[layout.is_field(outputs)], _times(model, design)
+    noise[fields] = np.maximum(noise, LEAST_NOISE * layout.spread)[fields]
+    positions, readings = _candidates(layout, outputs, times, len(names), chosen)
+
+    points, runs = trial_runs(model, times)
+    weigh = partial(evidence_of, model, noise=noise, controls=indices, points=points, runs=runs)
+    evidence = Evidence.join(
+        [
+            weigh(_sensors(layout, part, fields, times), len(part))
+            for part in _chunks(positions, len(times) * len(fields))
+        ]
+        + [weigh(readings[part], len(part)) for part in _chunks(np.arange(len(readings)), 1)]
+    )
+    order, errors = choose(
+        evidence, partial(expected_error, model, indices, points), min(chosen.count, len(evidence))
+    )
+    information = evidence.information[len(positions) :].diagonal(dim1=2, dim2=3)
+    return Placement(
+        model,
+        names,
+        _listed(layout, positions, readings).iloc[order].set_axis(1 + np.arange(len(order))),
+        100 * errors.numpy(),
+        positions,
+        sensitivity_maps(model, indices, points, times, fields, noise)
+        if len(fields)
+        else np.zeros((len(names), 0)),
+        readings,
+        np.median(information.sqrt().numpy(), 1).T,
+    )
+
+
+def _check(
+    model: Model, controls: Sequence[str], design: ObservationDesign, chosen: PlacementSettings
+) -> None:
     check_seed(chosen.seed)
     if design.positions is not None or (design.resolution, design.masked, design.block) != (1, 0, None):
         raise InputError(
             "place takes only times, fields and noise_std from observations. "
             "Say where sensors may stand with region=, as limits or as a table of positions."
         )
-    names = tuple(controls or model.space.names)
-    require_known("parameter", names, model.space.names, "controls")
-    require_known("field", design.fields or (), layout.fields, "observations.fields")
-    indices, measured = (
-        [model.space.names.index(name) for name in names],
-        tuple(design.fields or layout.fields),
-    )
-    fields = np.array([layout.fields.index(name) for name in measured])
-    noise = np.maximum(noise_by_field(design, measured), 1e-5 * layout.spread[fields])
-    times = _times(model, design)
-    candidates = _candidates(layout, chosen.region, fields)
-    if not 0 < chosen.count <= min(len(candidates), MOST_CANDIDATES):
+    require_known("parameter", controls, model.space.names, "controls")
+    require_known("output", design.fields or (), model.layout.outputs, "observations.fields")
+    if chosen.region is not None and not model.layout.fields:
         raise InputError(
-            f"count is {chosen.count}, but the region offers {min(len(candidates), MOST_CANDIDATES)} "
-            "positions."
+            "The model has no field, so region= means nothing. Limit observations.times or .fields."
         )
-    per_sensor = len(times) * len(fields)
-    most = max(
-        min(MOST_CANDIDATES * 4 // len(names) ** 2, MOST_CANDIDATES, VALUES_SCORED // per_sensor),
-        256,
-        2 * chosen.count,
-    )
-    candidates = candidates[np.sort(np.random.default_rng(chosen.seed).permutation(len(candidates))[:most])]
-    chunks = np.array_split(
-        candidates, min(1 + len(candidates) * per_sensor // VALUES_PER_CHUNK, len(candidates))
-    )
-    parts = [_evidence(model, chunk, times, fields, noise, indices) for chunk in chunks]
-    evidence, points = _Evidence.join([part for part, _ in parts]), parts[0][1]
-
-    order, errors = _choose(evidence, partial(_expected_error, model, indices, points), chosen.count)
-    sensitivity = _sensitivity(model, indices, points[:12], times, fields, noise)
-    return Placement(model, names, candidates[order], 100 * errors.numpy(), sensitivity, candidates)
 
 
 def _times(model: Model, design: ObservationDesign) -> np.ndarray:
@@ -125,7 +147,30 @@ def _times(model: Model, design: ObservationDesign) -> np.ndarray:
     return times
 
 
-def _candidates(layout: FieldLayout, region: Any, fields: np.ndarray) -> np.ndarray:
+def _candidates(
+    layout: OutputLayout, outputs: np.ndarray, times: np.ndarray, controls: int, chosen: PlacementSettings
+) -> tuple[np.ndarray, Sites]:
+    """Positions and readings to try: all, or as many drawn at random as time and memory allow."""
+    fields, nowhere = outputs[layout.is_field(outputs)], layout.domain.points[:0].astype(float)
+    positions = _positions(layout, chosen.region, fields) if len(fields) else nowhere
+    readings = Sites.product(layout, outputs, times, nowhere)
+    offered = min(len(positions), MOST_CANDIDATES)
+    if not 0 < chosen.count <= (MOST_CANDIDATES if len(readings) else offered):
+        raise InputError(
+            f"count is {chosen.count}, but the region offers {offered + len(readings)} positions."
+        )
+
+    def some(count: int, values_each: int) -> np.ndarray:
+        affordable = min(
+            MOST_CANDIDATES * 4 // controls**2, MOST_CANDIDATES, VALUES_SCORED // max(values_each, 1)
+        )
+        most = max(affordable, FEWEST_CANDIDATES, 2 * chosen.count)
+        return np.sort(np.random.default_rng(chosen.seed).permutation(count)[:most])
+
+    return positions[some(len(positions), len(times) * len(fields))], readings[some(len(readings), 1)]
+
+
+def _positions(layout: OutputLayout, region: Any, fields: np.ndarray) -> np.ndarray:
     domain = layout.domain
     points = (
         domain.points
@@ -147,102 +192,21 @@ def _candidates(layout: FieldLayout, region: Any, fields: np.ndarray) -> np.ndar
     return points[np.all(fluid, 0)].astype(float)
 
 
-def _evidence(
-    model: Model,
-    positions: np.ndarray,
-    times: np.ndarray,
-    fields: np.ndarray,
-    noise: np.ndarray,
-    controls: list[int],
-) -> tuple[_Evidence, Tensor]:
-    """The evidence of sensors at `positions`, and the unit parameters of the runs."""
-    sensor, time, field = np.indices((len(positions), len(times), len(fields))).reshape(3, -1)
-    sites = Sites(times[time], positions[sensor], fields[field], sensor)
-    forward = Forward(
-        model, partial(sites.operator, model.layout, np.arange(len(sites))), True, torch.device("cpu")
-    )
-    size, variance = len(model.space.names), torch.tensor(noise[field] ** 2)
-    if (correction := forward.correction) is None:
-        if model.held_out is not None:
-            raise InputError(
-                f"observations.times: {len(forward.runs)} runs reach from {times[0]:g} to {times[-1]:g}, too "
-                "few to tell the surrogate's error there. Leave out the times that few runs reach."
-            )
-        points = sobol_points(64, size)
-        errors, weights = torch.zeros(len(points), len(sites)).double(), 1 / variance.expand(len(points), -1)
-    else:
-        points, errors = correction.runs, correction.errors
-        weights = 1 / (variance + correction.held_out_variance())
-    base = forward(points)
-    jacobian = torch.stack(
-        [(forward(points + step) - base) / STEP for step in STEP * torch.eye(size).double()[controls]], -1
-    ).double()
-
-    def by_sensor(values: Tensor) -> Tensor:
-        return values.unflatten(1, (len(positions), -1)).transpose(0, 1)
-
-    weighted = by_sensor(jacobian * weights[..., None]).mT
-    noisy = by_sensor(jacobian * (weights * variance)[..., None])
-    return _Evidence(
-        weighted @ by_sensor(jacobian), (weighted @ by_sensor(errors[..., None]))[..., 0], weighted @ noisy
-    ), points
+def _sensors(layout: OutputLayout, positions: np.ndarray, fields: np.ndarray, times: np.ndarray) -> Sites:
+    sites = Sites.product(layout, fields, times, positions)
+    return sites[sites.sensors.argsort(kind="stable")]
 
 
-def _expected_error(model: Model, controls: list[int], points: Tensor, evidence: _Evidence) -> Tensor:
-    """(design, control): the mean over runs of each run's root-mean-square error, as a share of the range."""
-    space, truth = model.space, points[:, controls]
-    precision = torch.linalg.inv(space.covariance_of(controls))
-    inverse = torch.linalg.inv(evidence.information + precision)
-    bias = (inverse * (evidence.pull + (space.mean[controls] - truth) @ precision)[..., None, :]).sum(-1)
-    variance = (inverse @ evidence.noise * inverse).sum(-1)
-    parameters = tuple(space.parameters[index] for index in controls)
-    slope = (from_unit(parameters, truth + STEP) - from_unit(parameters, truth)) / STEP
-    # The factor 2/π makes it the mean absolute error both when noise dominates and when bias does.
-    error = (bias.square() + 2 / np.pi * variance.clamp_min(0)).sqrt() * slope
-    return error.mean(1) / torch.tensor([p.high - p.low for p in parameters])
+def _chunks(candidates: np.ndarray, values_each: int) -> list[np.ndarray]:
+    size = max(VALUES_PER_CHUNK // max(values_each, 1), 1)
+    return [candidates[first : first + size] for first in range(0, len(candidates), size)]
 
 
-def _choose(
-    evidence: _Evidence, error_of: Callable[[_Evidence], Tensor], count: int
-) -> tuple[list[int], Tensor]:
-    """Greedily, so that the first sensors of a longer list are the shorter list."""
-    total = _Evidence(*(0 * part[:1] for part in vars(evidence).values()))
-    order: list[int] = []
-    errors = [error_of(total)[0]]
-    for _ in range(count):
-        designs = _Evidence(
-            *(a + b for a, b in zip(vars(total).values(), vars(evidence).values(), strict=True))
-        )
-        scores = error_of(designs)
-        scores[order] = torch.inf
-        order.append(best := int(scores.mean(1).argmin()))
-        errors.append(scores[best])
-        total = designs[best : best + 1]
-    return order, torch.stack(errors)
-
-
-def _sensitivity(
-    model: Model,
-    controls: list[int],
-    points: Tensor,
-    times: np.ndarray,
-    fields: np.ndarray,
-    noise: np.ndarray,
-) -> np.ndarray:
-    layout, predictor = model.layout, model.field_predictor
-
-    def observed(frames: Tensor) -> np.ndarray:
-        return predictor.as_run(frames, None if layout.times is None else times)[:, fields]
-
-    variance = noise[:, None] ** 2
-    if (held_out := model.held_out) is not None:
-        runs = held_out.store.present.sum(1).argsort(descending=True, stable=True)[:32].tolist()
-        variance = variance + sum(observed(predictor.held_out_error(run)) ** 2 for run in runs) / len(runs)
-    steps = STEP * torch.eye(points.shape[1]).double()[controls]
-
-    def signal_to_error(point: Tensor) -> np.ndarray:
-        base, *moved = (predictor.frames(each[None])[0] for each in (point, *(point + steps)))
-        return np.sqrt([(observed((each - base) / STEP) ** 2 / variance).sum((0, 1)) for each in moved])
-
-    # The median, because a passing front is very sensitive for a few runs and of no use for the rest.
-    return np.median([signal_to_error(point) for point in points], 0)
+def _listed(layout: OutputLayout, positions: np.ndarray, readings: Sites) -> pd.DataFrame:
+    """A row per candidate."""
+    tables = [pd.DataFrame(positions, columns=layout.domain.axes)] if len(positions) else []
+    if len(readings):
+        tables.append(pd.DataFrame({"output": np.array(layout.outputs)[readings.outputs]}))
+        if layout.times is not None:
+            tables[-1]["time"] = np.where(layout.is_number(readings.outputs), np.nan, readings.times)
+    return pd.concat(tables)

@@ -1,15 +1,20 @@
 """What later commands need of a calibration: samples of every parameter, stored as plain arrays."""
 
 import zipfile
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from latentda.core.errors import InputError
+from latentda.core.parameters import ParameterSpace
 from latentda.core.writing import atomic
 from latentda.emulation.folder import digest_of
+from latentda.inference.laplace import SAMPLES
+from latentda.workflows.settings import CalibrationSettings
 
 FILE_NAME = "posterior.npz"
 FORMAT_VERSION = 1
@@ -27,6 +32,17 @@ class Posterior:
     """Of each case: `ok`, or all that is wrong with it."""
     model_path: str = ""
     model_digest: str = ""
+
+    @classmethod
+    def certain(
+        cls, space: ParameterSpace, values: Mapping[str, ArrayLike], cases: Sequence[str] | None = None
+    ) -> "Posterior":
+        """Of parameters that are given, so that a forecast's interval is the surrogate's error alone."""
+        count = len(space.to_unit(values))
+        points = np.stack([np.resize(np.asarray(values[name], float), count) for name in space.names], -1)
+        labels = tuple(map(str, range(count) if cases is None else cases))
+        samples = np.broadcast_to(points[:, None], (count, SAMPLES, len(space.names)))
+        return cls(labels, space.names, points, samples, CalibrationSettings.level, ("ok",) * count)
 
     def remarks(self) -> list[str]:
         flagged = [

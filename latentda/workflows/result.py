@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import html
+import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -10,7 +12,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from latentda.checks.verdicts import Verdict
+from latentda.checks.verdicts import Verdict, summarise
+from latentda.core.errors import abridged
 from latentda.emulation.model import Model
 from latentda.observing.sites import Sites
 from latentda.workflows.posterior import Posterior
@@ -18,7 +21,8 @@ from latentda.workflows.posterior import Posterior
 if TYPE_CHECKING:
     import xarray as xr
 
-CASES_SHOWN = 20
+MOST_CASES, MOST_ROWS = 20, 40
+"""Shown in a terminal or on a page. The files have them all."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +35,7 @@ class Fit:
     error_std: np.ndarray  # of noise and surrogate error together
     costs: np.ndarray  # (iteration,)
     noise_std: dict[str, float]
-    """For the fields whose noise was estimated."""
+    """For the outputs whose noise was estimated."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +43,8 @@ class Calibration:
     model: Model
     cases: tuple[str, ...]
     controls: tuple[str, ...]
+    common: tuple[str, ...]
+    """The controls that were fitted to all cases together. Every case has the same numbers for them."""
     estimate: np.ndarray  # (case, control)
     lower: np.ndarray
     upper: np.ndarray
@@ -82,7 +88,7 @@ class Calibration:
         estimate = np.stack(list(values.values()), -1)
         samples = estimate[:, None].repeat(self.samples.shape[1], 1)
         samples[..., : len(self.controls)] = self.samples
-        status = tuple("; ".join(v.status for v in verdicts) or "ok" for verdicts in self.verdicts)
+        status = tuple(map(summarise, self.verdicts))
         return Posterior(self.cases, tuple(values), estimate, samples, self.level, status)
 
     def to_pandas(self) -> pd.DataFrame:
@@ -121,9 +127,19 @@ class Calibration:
             {"level": self.level, "method": self.method},
         )
 
-    def table(self, cases: int = CASES_SHOWN) -> pd.DataFrame:
-        """The first `cases` as text, each number to the digits that its interval supports."""
-        rows = self.to_pandas().head(cases * len(self.controls))
+    @property
+    def cases_shown(self) -> int:
+        own = max(len(self.controls) - len(self.common), 1)
+        return min(max(MOST_ROWS // own, 1), MOST_CASES, len(self.cases))
+
+    def table(self, cases: int | None = None) -> pd.DataFrame:
+        """The first `cases` as text, each number to the digits that its interval supports.
+
+        A common parameter stands once, at the top.
+        """
+        rows = self.to_pandas().head((cases or self.cases_shown) * len(self.controls))
+        is_common = rows.parameter.isin(self.common)
+        rows = pd.concat([rows[is_common].head(len(self.common)).assign(case="all"), rows[~is_common]])
         widths = np.maximum(rows.upper - rows.lower, 1e-7 * rows.estimate.abs() + 1e-300)
         digits = np.clip(np.ceil(np.log10(rows.estimate.abs() / widths + 1)) + 2, 3, 9).astype(int)
         estimate, lower, upper = (
@@ -137,24 +153,30 @@ class Calibration:
                 "estimate": estimate,
                 f"{100 * self.level:g}% interval": [f"{a} to {b}" for a, b in zip(lower, upper, strict=True)],
                 "unit": [self.model.layout.units.get(name, "") for name in rows.parameter],
-                "status": rows.status,
+                "status": [
+                    re.sub(rf"undetermined: {re.escape(name)}( of case .*)?$", "undetermined", status)
+                    for name, status in zip(rows.parameter, rows.status, strict=True)
+                ],
             }
         )
 
-    def remarks(self, cases: int = CASES_SHOWN) -> list[str]:
+    def remarks(self, cases: int | None = None) -> list[str]:
         """The verdicts on the first `cases` in words, then the notes."""
-        concerned: dict[str, list[str]] = {}
+        cases, separate = cases or self.cases_shown, len(self.cases) > 1 and not self.common
+        concerned: dict[str, dict[str, None]] = {}
         for case, verdicts in zip(self.cases[:cases], self.verdicts, strict=False):
             for verdict in verdicts:
-                concerned.setdefault(verdict.explanation, []).append(case)
+                concerned.setdefault(verdict.explanation, {})[case] = None
         lines = [
-            text if len(self.cases) == 1 else f"Case {', '.join(names)}: {text}"
-            for text, names in concerned.items()
+            f"Case {', '.join(names)}: {text}" if separate else text for text, names in concerned.items()
         ]
-        if len(self.cases) > cases:
+        if len(self.cases) > cases and len(self.common) < len(self.controls):
+            kinds = Counter(kind for verdicts in self.verdicts for kind in {each.kind for each in verdicts})
+            counts = abridged(f"{kind} in {count}" for kind, count in kinds.most_common())
             lines.append(
-                f"{len(self.cases) - cases} more cases are not shown. "
-                f"In all, {sum(map(bool, self.verdicts))} of {len(self.cases)} are flagged."
+                f"{len(self.cases) - cases} more cases are not shown. In all, "
+                f"{sum(map(bool, self.verdicts))} of {len(self.cases)} are flagged"
+                + (f": {counts}." if kinds else ".")
             )
         return [*lines, *self.notes]
 

@@ -1,7 +1,28 @@
-"""What a twin experiment observes, and where sensors may be placed."""
+"""How to calibrate, what a twin experiment observes, and where sensors may be placed."""
 
 from dataclasses import dataclass
 from typing import Any
+
+from latentda.core.errors import InputError, check_seed, require_known
+
+
+@dataclass
+class CalibrationSettings:
+    level: float = 0.9
+    cost: str = "corrected"
+    """corrected counts surrogate error and resists outliers. plain is the paper's: R is the noise alone."""
+    background_scale: float = 1.0
+    """Multiplies the default background covariance B. Infinity leaves only the bounds."""
+    seed: int = 0
+    device: str = "auto"
+
+    def check(self) -> None:
+        require_known("cost", [self.cost], ["corrected", "plain"])
+        if not 0 < self.level < 1:
+            raise InputError(f"level is {self.level}. Give a probability between 0 and 1, such as 0.9.")
+        check_seed(self.seed)
+        if not self.background_scale > 0:
+            raise InputError(f"background_scale is {self.background_scale}, but must be positive.")
 
 
 @dataclass
@@ -11,6 +32,7 @@ class ObservationDesign:
     times: list[float] | None = None
     """By default, all."""
     fields: list[str] | None = None
+    """The outputs that are observed. By default, all."""
     noise_std: Any = 0.0
     """Of the Gaussian noise that is added: one number, or one per field."""
     resolution: int = 1

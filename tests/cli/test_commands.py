@@ -12,7 +12,7 @@ import xarray as xr
 
 import latentda as lda
 from latentda.cli.main import COMMANDS
-from latentda.inference.settings import METHODS
+from latentda.inference.methods.settings import METHODS
 from latentda.simulation.settings import FLOWS
 from latentda.training.settings import RECIPES
 

@@ -18,9 +18,7 @@ def test_structured_covariance_equals_its_dense_twin(seed, size, rank, correlate
     dense = dense + samples.mT @ samples
     noise[0, 0] = torch.inf
 
-    covariance = error_covariance(
-        noise, independent, samples if rank else None, correlation if correlated else None
-    )
+    covariance = error_covariance(noise, independent, samples, correlation if correlated else None)
 
     for problem, kept in enumerate([slice(1, None), slice(None), slice(None)]):
         matrix, r, whitened = (

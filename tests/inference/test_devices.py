@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import latentda as lda
-from latentda.workflows import calibrator
+from latentda.workflows import request
 
 ELSEWHERE = torch.device("meta")
 METHODS = [
@@ -128,7 +128,7 @@ def test_another_device_gives_the_cpus_result(model, measure, monkeypatch, metho
     if device == "cuda":
         result = lda.calibrate(model, observations, method=method, device="cuda", **settings)
     else:
-        monkeypatch.setattr(calibrator, "resolve_device", lambda _: ELSEWHERE)
+        monkeypatch.setattr(request, "resolve_device", lambda _: ELSEWHERE)
         with Constructors(), Factories():
             result = lda.calibrate(replace(model), observations, method=method, **settings)
     width = expected.upper - expected.lower

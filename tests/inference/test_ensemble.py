@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from latentda.inference.methods.ensemble import analysis
+from latentda.inference.methods.kalman import analysis
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

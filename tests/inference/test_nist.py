@@ -9,10 +9,13 @@ import torch
 
 import latentda as lda
 from latentda.inference.laplace import covariance_from
-from latentda.inference.methods.gauss_newton import gauss_newton
+from latentda.inference.methods.registry import solver_for
+from latentda.inference.methods.solver import solve
+from latentda.inference.settling import cost_at
 from latentda.observing.groups import group_cases
 from latentda.observing.matching import match_columns
-from latentda.workflows.calibrate import make_calibrator
+from latentda.workflows.posing import Cases
+from latentda.workflows.request import Request
 
 MODELS = {
     "Misra1a": lambda x, a, b: a * (1 - torch.exp(-b * x)),
@@ -43,15 +46,15 @@ def test_certified_values_and_standard_deviations(reference_data, name):
     model = lda.wrap(function, ranges, domain=[np.unique(x)])
     observations = lda.read_observations(pd.DataFrame({"x": x, "value": y}), noise)
     method = lda.GaussNewton(iterations=2000, tolerance=1e-10)
-    calibrator = make_calibrator(
-        model, list(ranges), method, None, {"cost": "plain", "background_scale": np.inf}
+    request = Request.checked(model, list(ranges), method=method, cost="plain", background_scale=np.inf)
+    groups = group_cases(
+        observations, match_columns(observations, model.layout, model.space), model.layout, None
     )
-    (group,) = group_cases(observations, match_columns(observations, model.layout), model.layout, None)
-    builder, cases = calibrator.prepare(group, torch.zeros(1, len(ranges)).double())
+    task = lda.Calibrator(model).pose(request, groups, Cases(("0",), model.prior.mean[None], {})).task
     first = torch.tensor((start - low) / (high - low))[None]
-    problem = builder.at(cases, first).problem
+    problem = cost_at(task, first).problem
 
-    solution = gauss_newton(problem, first, method)
+    solution = solve(problem, first, solver_for(method))
 
     assert solution.converged.all()
     estimate = low + (high - low) * solution.estimate[0].numpy()

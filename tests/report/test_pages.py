@@ -86,7 +86,7 @@ def test_a_thousand_cases_of_twelve_controls_stay_small(tmp_path, read_page):
 
 def test_the_worst_sensor_heads_the_table(evaluation, tmp_path, read_page):
     result, fit = evaluation.calibration, evaluation.calibration.fits[0]
-    broken = (fit.sites.positions == (0.62, 0.3)).all(1) & (fit.sites.fields == 1)
+    broken = (fit.sites.positions == (0.62, 0.3)).all(1) & (fit.sites.outputs == 1)
     observed = np.where(broken, fit.predicted + 7 * fit.error_std, fit.observed)
     observed[0] = np.nan
     result = replace(result, fits=(replace(fit, observed=observed),) * 6)

@@ -1,32 +1,52 @@
-"""Estimating each field's noise from the residuals of a fit."""
+"""The noise of the readings: as stated or, for each output of which none is, estimated from a fit."""
 
 import torch
 from torch import Tensor
 
+from latentda.inference.errors.component import Component
+from latentda.inference.task import Task
+
 FREEDOM, CONSISTENCY = 4, 0.68
 """A Student-t likelihood shrugs off outliers. On Gaussian noise it finds this share of the variance."""
+FIRST_GUESS = 0.05
+"""Of unstated noise, as a share of its output's spread."""
+GRIDS = ((-6, 2, 17), (-0.5, 0.5, 21))
+"""The decades about the latest estimate, and the points, of a coarse search and then a fine one."""
 
 
-def estimate_noise(
-    residual: Tensor, variance: Tensor, unknown: Tensor, fields: Tensor, spread: Tensor, controls: int
-) -> Tensor:
-    """σ (case, field), where each residual has variance `variance` + `unknown` σ²; NaN for fields with none.
+def noise_error(task: Task, noise_std: Tensor) -> Component:
+    """With `noise_std` (problem, output) where it is unstated."""
+    estimated = noise_std.nan_to_num()[:, task.instruments.outputs].square()
+    return Component.of_noise(task.noise + task.unstated * estimated)
+
+
+def guess_noise(task: Task) -> Tensor:
+    return FIRST_GUESS * task.instruments.spread[None]
+
+
+def estimate_noise(task: Task, residual: Tensor, other_variance: Tensor, usable: Tensor) -> Tensor:
+    """σ (problem, output) from the `usable` residuals; NaN for outputs whose noise is all stated.
 
     It is the posterior mean under a flat prior, which errs on the high side when values are few.
     """
-    count = variance.isfinite().sum(1, True)
-    squared = residual.square() * count / (count - controls).clamp_min(0.5)  # the fit absorbs some noise
-    estimates = variance.new_full((len(variance), len(spread)), torch.nan)
-    for field in fields[unknown.any(0)].unique().tolist():
-        columns = fields == field
-        share = unknown[:, None, columns]
-        given, square = variance[:, None, columns].where(share > 0, 1), squared[:, None, columns]
-        estimate = spread[field].expand(len(variance), 1)
-        for low, high, points in ((-6, 2, 17), (-0.5, 0.5, 21)):
-            grid = estimate * torch.logspace(low, high, points).to(variance)
-            total = CONSISTENCY * (given + share * grid[..., None].square())
-            deviance = total.log() + (FREEDOM + 1) * (square / (FREEDOM * total)).log1p()
-            weights = (grid.log() - deviance.sum(-1) / 2).softmax(-1)
-            estimate = (weights * grid.log()).sum(-1, True).exp()
-        estimates[:, field] = (weights * grid).sum(-1).where(share.any(-1)[:, 0], torch.nan)
-    return estimates
+    outputs, spread = task.instruments.outputs, task.instruments.spread
+
+    def by_output(values: Tensor) -> Tensor:
+        return values.new_zeros(len(values), len(spread), *values.shape[2:]).index_add(1, outputs, values)
+
+    if not task.unstated.any():
+        return torch.full_like(spread, torch.nan).repeat(len(task), 1)
+    # An output whose every value is distrusted still needs its noise.
+    share = task.unstated * (usable | (by_output(usable.to(spread)) == 0)[:, outputs])
+    count, unknowns = task.noise.isfinite().sum(1, True), len(task.prior.low)
+    squared = residual.square() * count / (count - unknowns).clamp_min(0.5)  # the fit absorbs some noise
+    given = (task.noise + other_variance).where(share > 0, 1)
+
+    estimate = spread.expand(len(task), -1)[..., None]
+    for low, high, points in GRIDS:
+        grid = estimate * torch.logspace(low, high, points).to(spread)
+        total = CONSISTENCY * (given[..., None] + share[..., None] * grid.square()[:, outputs])
+        deviance = total.log() + (FREEDOM + 1) * (squared[..., None] / (FREEDOM * total)).log1p()
+        weights = (grid.log() - by_output(deviance) / 2).softmax(-1)
+        estimate = (weights * grid.log()).sum(-1, True).exp()
+    return (weights * grid).sum(-1).where(by_output(share) > 0, torch.nan)

@@ -9,6 +9,8 @@ from torch import Tensor
 MEAN, DEVIATION = 0.533, 0.56
 WILD_VALUE = 5.0
 WILD_CHANNEL = 3.0
+DISTRUSTED = 10
+"""A value whose variance is raised by this factor no longer counts as evidence on the others."""
 
 
 def channel_excess(z: Tensor, seen: Tensor, channels: Tensor) -> Tensor:

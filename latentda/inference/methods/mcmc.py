@@ -1,53 +1,90 @@
-"""Markov chain Monte Carlo by emcee, for posteriors that are far from Gaussian."""
+"""Differential-evolution Markov chain Monte Carlo (ter Braak, Stat. Comput. 16, 2006), batched.
 
-import numpy as np
+A walker proposes to move by a multiple of the difference between two others, which follows a curved or
+skewed posterior without tuning. Each step of the method is a chain twice as long as the last, and only the
+latest is kept, so about half of all sweeps are burn-in.
+"""
+
+from dataclasses import dataclass
+
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from latentda.inference.laplace import SAMPLES, laplace_samples
-from latentda.inference.problem import Problem, Solution
-from latentda.inference.settings import MCMC
+from latentda.inference.methods.settings import MCMC
+from latentda.inference.methods.solver import Iteration, State
+from latentda.inference.problem import Problem
 
-STEPS_PER_CHECK = 250
+FIRST_SWEEPS = 160
 AUTOCORRELATION_TIMES = 30
 KEPT = 4 * SAMPLES
+BEST_STRIDE = 2.38
+"""Over √(2 × unknowns), it is the best multiple for a Gaussian."""
+STRIDE_SPREAD = 0.3
+"""Strides are log-normal about the best, with this deviation, so that no lattice of points is favoured."""
 
 
-def mcmc(problem: Problem, start: Tensor, settings: MCMC, generator: torch.Generator) -> Solution:
-    """Walkers start from the Gaussian approximation around `start`."""
-    walkers = min(max(settings.walkers, 4 * start.shape[1]), SAMPLES)
-    first = laplace_samples(problem, start, *problem.linearise(start)[1:])
-    first = first[:, torch.randperm(SAMPLES, generator=generator)[:walkers]]
-    # Resampling repeats some points, and emcee needs them distinct.
-    first = first.lerp(first.roll(1, 1), torch.rand(walkers, 1, generator=generator).to(first) * 0.1)
-    seed = int(torch.randint(2**31, (), generator=generator))
-    return Solution.join(
-        [_sample(problem[row : row + 1], first[row], settings, seed) for row in range(len(problem))]
-    )
+@dataclass(frozen=True, eq=False)
+class _State(State):
+    walkers: Tensor  # (problem, walker, unknown)
+    walker_costs: Tensor  # (problem, walker)
 
 
-def _sample(problem: Problem, first: Tensor, settings: MCMC, seed: int) -> Solution:
-    import emcee  # it imports SciPy, which no other method needs
+@dataclass(frozen=True)
+class MCMCSolver(Iteration[_State]):
+    settings: MCMC
+    describes_the_cost = True
 
-    def log_density(points: np.ndarray) -> np.ndarray:
-        controls = torch.from_numpy(points).to(first)
-        inside = problem.background.clip(controls)
-        cost = problem.cost(inside[None])[0]
-        return torch.where((inside == controls).all(-1), -cost / 2, -torch.inf).cpu().numpy()
+    @property
+    def points_at_once(self) -> int:
+        return self.settings.walkers
 
-    moves = [(emcee.moves.DEMove(sigma=0.1), 0.8), (emcee.moves.StretchMove(), 0.2)]
-    sampler = emcee.EnsembleSampler(*first.shape, log_density, moves=moves, vectorize=True)
-    state = emcee.State(first.cpu().numpy(), random_state=np.random.RandomState(seed).get_state())
-    converged = False
-    while not converged and sampler.iteration < settings.iterations:
-        steps = min(STEPS_PER_CHECK, settings.iterations - sampler.iteration)
-        state = sampler.run_mcmc(state, steps, skip_initial_state_check=True)
-        chain = sampler.get_chain(discard=sampler.iteration // 4)
-        converged = bool(
-            len(chain) > AUTOCORRELATION_TIMES * emcee.autocorr.integrated_time(chain, tol=0).max()
-        )
-    flat = chain.reshape(-1, chain.shape[-1])
-    samples = torch.from_numpy(flat[np.linspace(0, len(flat) - 1, KEPT).astype(int)]).to(first)[None]
-    costs = -2 * sampler.get_log_prob().mean(1)[np.linspace(0, sampler.iteration - 1, 100).astype(int)]
-    done = torch.tensor([converged], device=first.device)
-    return Solution(samples.median(1).values, done, torch.from_numpy(costs).to(first)[None], samples)
+    def most_steps(self, problem: Problem) -> int:
+        return max((self.settings.iterations // FIRST_SWEEPS + 1).bit_length() - 1, 1)
+
+    def init(self, problem: Problem, start: Tensor, random: Generator) -> _State:
+        """Walkers start from the Gaussian approximation around `start`."""
+        count = min(max(self.settings.walkers, 4 * start.shape[1], 4), SAMPLES)
+        samples = laplace_samples(problem.prior, start, *problem.linearise(start)[1:])
+        walkers = samples[:, torch.randperm(SAMPLES, generator=random)[:count]]
+        # Resampling repeats some points, and two equal walkers propose no move.
+        walkers = walkers.lerp(walkers.roll(1, 1), 0.1 * torch.rand(count, 1, generator=random).to(walkers))
+        costs, kept = problem.cost(walkers), samples.repeat(1, KEPT // SAMPLES, 1)
+        return _State(start, costs.mean(1), costs[:, 0] < 0, walkers, costs, samples=kept)
+
+    def step(self, problem: Problem, state: _State, index: int, random: Generator) -> _State:
+        sweeps = min(FIRST_SWEEPS * 2**index, self.settings.iterations)
+        walkers, costs = state.walkers.clone(), state.walker_costs.clone()
+        every, total, chain = max(sweeps * walkers.shape[1] // KEPT, 1), torch.zeros_like(walkers), []
+        for sweep in range(sweeps):
+            halves = torch.randperm(walkers.shape[1], generator=random).to(walkers.device).chunk(2)
+            for moving, others in (halves, halves[::-1]):
+                walkers[:, moving], costs[:, moving] = _move(
+                    problem, walkers[:, moving], costs[:, moving], walkers[:, others], random
+                )
+            total += walkers
+            if sweep % every == 0:
+                chain.append(walkers.clone())
+        visited = torch.cat(chain, 1)
+        samples = visited[:, torch.linspace(0, visited.shape[1] - 1, KEPT).long()]
+        # A walker's mean has the posterior's variance over the number of independent draws in its chain.
+        draws = samples.var(1) / (total / sweeps).var(1)
+        done = draws.mean(1) > AUTOCORRELATION_TIMES
+        done &= draws.amin(1) > AUTOCORRELATION_TIMES / 2
+        return _State(samples.median(1).values, costs.mean(1), done, walkers, costs, samples=samples)
+
+
+def _move(
+    problem: Problem, walkers: Tensor, costs: Tensor, others: Tensor, random: Generator
+) -> tuple[Tensor, Tensor]:
+    """One Metropolis step of each walker. Problems share their draws, so none depends on its batch."""
+    count, size = walkers.shape[1:]
+    first = torch.randint(others.shape[1], (count,), generator=random)
+    second = (first + torch.randint(1, others.shape[1], (count,), generator=random)) % others.shape[1]
+    stride = BEST_STRIDE / (2 * size) ** 0.5 * (STRIDE_SPREAD * torch.randn(count, 1, generator=random)).exp()
+    proposed = walkers + stride.to(walkers) * (others[:, first] - others[:, second])
+    inside = problem.prior.clip(proposed)
+    new_costs = problem.cost(inside)
+    threshold = -2 * torch.rand(count, generator=random).log().to(costs)
+    accepted = (inside == proposed).all(-1) & (new_costs - costs < threshold)
+    return torch.where(accepted[..., None], proposed, walkers), torch.where(accepted, new_costs, costs)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
-from latentda.inference.methods.iteration import State, choose, cost_and_gradient, iterate
-from latentda.inference.problem import Problem, Solution
-from latentda.inference.settings import PlainAdam
+from latentda.inference.methods.settings import PlainAdam
+from latentda.inference.methods.solver import Iteration, State, choose
+from latentda.inference.problem import Problem
 
 MOMENTUM, MEMORY = 0.9, 0.999
 PATIENCE = 10
@@ -23,29 +23,33 @@ class _State(State):
     recent: Tensor  # (problem, PATIENCE): the latest costs
 
 
-def plain_adam(problem: Problem, settings: PlainAdam) -> Solution:
-    def advance(problem: Problem, state: _State, iteration: int) -> _State:
-        cost, gradient = cost_and_gradient(problem, state.position)
-        mean, square = (
-            state.mean.lerp(gradient, 1 - MOMENTUM),
-            state.square.lerp(gradient.square(), 1 - MEMORY),
-        )
-        size = (square / (1 - MEMORY ** (iteration + 1))).sqrt() + 1e-8
-        step = settings.learning_rate * mean / (1 - MOMENTUM ** (iteration + 1)) / size
+@dataclass(frozen=True)
+class PlainAdamSolver(Iteration[_State]):
+    settings: PlainAdam
+    starts_from_prior = True
+
+    def most_steps(self, problem: Problem) -> int:
+        return self.settings.iterations
+
+    def init(self, problem: Problem, start: Tensor, random: Generator) -> _State:
+        centre = problem.prior.centre()
+        cost, zeros = problem.cost(centre[:, None])[:, 0], torch.zeros_like(centre)
+        recent = cost.new_full((len(cost), PATIENCE), torch.inf)
+        return _State(centre, cost, cost < 0, centre, zeros, zeros, recent)
+
+    def step(self, problem: Problem, state: _State, index: int, random: Generator) -> _State:
+        cost, gradient = problem.cost_and_gradient(state.position)
+        mean = state.mean.lerp(gradient, 1 - MOMENTUM)
+        square = state.square.lerp(gradient.square(), 1 - MEMORY)
+        size = (square / (1 - MEMORY ** (index + 1))).sqrt() + 1e-8
+        step = self.settings.learning_rate * mean / (1 - MOMENTUM ** (index + 1)) / size
         recent, best = torch.cat([state.recent[:, 1:], cost[:, None]], 1), cost.minimum(state.cost)
         return _State(
             estimate=choose(cost < state.cost, state.position, state.estimate),
             cost=best,
-            done=recent.amax(1) - recent.amin(1) < settings.tolerance * best,
-            position=problem.background.clip(state.position - step),
+            done=recent.amax(1) - recent.amin(1) < self.settings.tolerance * best,
+            position=problem.prior.clip(state.position - step),
             mean=mean,
             square=square,
             recent=recent,
         )
-
-    start = problem.background.centre()
-    cost, zeros = problem.cost(start[:, None])[:, 0], torch.zeros_like(start)
-    state = _State(
-        start, cost, cost < 0, start, zeros, zeros, cost.new_full((len(cost), PATIENCE), torch.inf)
-    )
-    return iterate(problem, state, advance, settings.iterations)

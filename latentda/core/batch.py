@@ -8,23 +8,32 @@ import torch
 from torch import Tensor
 
 SHARED = {"shared": True}
-"""Field metadata for a tensor that all rows have in common."""
+"""Field metadata for a member that all rows have in common."""
+
+Rows = Tensor | slice
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
+    """Indexing picks rows of each member that is a tensor, a batch or a list of batches."""
+
     def _rowwise(self) -> dict[str, Any]:
         members = {each.name: getattr(self, each.name) for each in fields(self) if each.metadata != SHARED}
-        return {name: member for name, member in members.items() if isinstance(member, Tensor | Batch)}
+        return {name: member for name, member in members.items() if isinstance(member, Tensor | Batch | list)}
 
     def __len__(self) -> int:
         return len(next(iter(self._rowwise().values())))
 
-    def __getitem__(self, rows: Tensor | slice) -> Self:
-        return replace(self, **{name: member[rows] for name, member in self._rowwise().items()})
+    def __getitem__(self, rows: Rows) -> Self:
+        picked: dict[str, Any] = {
+            name: [each[rows] for each in member] if isinstance(member, list) else member[rows]
+            for name, member in self._rowwise().items()
+        }
+        return replace(self, **picked)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
+        """Of batches without lists."""
         if len(parts) == 1:
             return parts[0]
         joined = {

@@ -1,8 +1,8 @@
-"""The methods of assimilation and what they minimise."""
+"""The settings of each method. Quick to import: they are also the command line's schemas."""
 
 from dataclasses import dataclass
 
-from latentda.core.errors import InputError, check_seed, require_known
+from latentda.core.errors import InputError
 
 
 @dataclass
@@ -50,25 +50,28 @@ class PlainAdam(Method):
 
 
 @dataclass
-class EnKF(Method):
-    """The stochastic ensemble Kalman filter, with one analysis for each observed time in turn."""
-
-    name: str = "enkf"
+class Ensemble(Method):
     members: int = 100
 
 
 @dataclass
-class ESMDA(Method):
+class EnKF(Ensemble):
+    """The stochastic ensemble Kalman filter, with one analysis for each observed time in turn."""
+
+    name: str = "enkf"
+
+
+@dataclass
+class ESMDA(Ensemble):
     """The ensemble smoother with multiple data assimilation."""
 
     name: str = "esmda"
-    members: int = 100
     iterations: int = 6
 
 
 @dataclass
 class MCMC(Method):
-    """emcee's ensemble sampler, run until the chain is 30 autocorrelation times long."""
+    """An ensemble of Markov chains, run until each is about 30 autocorrelation times long."""
 
     name: str = "mcmc"
     walkers: int = 32
@@ -78,22 +81,3 @@ class MCMC(Method):
 METHODS: dict[str, type[Method]] = {
     method.name: method for method in (Adam, GaussNewton, PlainAdam, EnKF, ESMDA, MCMC)
 }
-
-
-@dataclass
-class CalibrationSettings:
-    level: float = 0.9
-    cost: str = "corrected"
-    """corrected counts surrogate error and resists outliers. plain is the paper's: R is the noise alone."""
-    background_scale: float = 1.0
-    """Multiplies the default background covariance B. Infinity leaves only the bounds."""
-    seed: int = 0
-    device: str = "auto"
-
-    def check(self) -> None:
-        require_known("cost", [self.cost], ["corrected", "plain"])
-        if not 0 < self.level < 1:
-            raise InputError(f"level is {self.level}. Give a probability between 0 and 1, such as 0.9.")
-        check_seed(self.seed)
-        if not self.background_scale > 0:
-            raise InputError(f"background_scale is {self.background_scale}, but must be positive.")
