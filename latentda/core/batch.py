@@ -1,4 +1,4 @@
-"""Dataclasses of tensors that have a row per problem."""
+"""Dataclasses of tensors that have a row per problem, or per anything else that comes in a batch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace

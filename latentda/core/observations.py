@@ -1,6 +1,6 @@
 """Measurements to calibrate against. Each case is a calibration problem of its own."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -71,6 +71,8 @@ class Observations:
     source: str = "the observations"
     may_give_parameters: bool = False
     """Whether a column named after a parameter is a known value, as in a table but not beside fields."""
+    read_again: Callable[[Collection[str]], "Observations"] | None = None
+    """Only a model can tell that a column `y` is an output. This takes the columns named as values."""
 
     def __post_init__(self) -> None:
         check_noise_std(self.noise_std)

@@ -5,6 +5,8 @@ leave-one-out errors of the runs nearest θ describe the error that remains ther
 and O'Hagan, Biometrika 87, 2000, with the surrogate as the cheap code.
 """
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
@@ -24,18 +26,23 @@ class Correction:
     """Fitted to `truth` and to the surrogate's `held_out` predictions (run, value) at the unit `runs`."""
 
     def __init__(self, kernels: Kernels, runs: Tensor, truth: Tensor, held_out: Tensor) -> None:
-        self.kernels, self.runs = kernels.to(runs.device), runs
-        self.spectrum = self.kernels.spectrum(runs)
+        kernels, self.runs = kernels.to(runs.device), runs
+        spectrum = kernels.spectrum(runs)
         truth, held_out = truth.double(), held_out.double()
-        self._held_out_variance = self.spectrum.leave_one_out_variance
         chunks = zip(truth.split(VALUES_PER_CHUNK, 1), held_out.split(VALUES_PER_CHUNK, 1), strict=True)
-        fits = [fit_values(self.spectrum, y - y.mean(0), h - h.mean(0)) for y, h in chunks]
-        self.share, self.kernel, self.nugget, weights, self.errors = (
+        fits = [fit_values(spectrum, kernels.unseen, y - y.mean(0), h - h.mean(0)) for y, h in chunks]
+        self.share, kernel, self.nugget, weights, self.errors = (
             torch.cat(part, -1) for part in zip(*fits, strict=True)
         )
+        in_use, self.kernel = kernel.unique(return_inverse=True)  # the others need never be evaluated
+        self.kernels, self.spectrum = kernels[in_use], spectrum[in_use]
+        self._held_out_variance = self.spectrum.leave_one_out_variance
         self.offset = truth.mean(0) - self.share * held_out.mean(0)
         variance = self._held_out_variance[self.kernel, self.nugget].T
         self._standardised, self._innovations = self.errors / variance.sqrt(), weights * variance
+
+        pairs, self._pair = (self.kernel * len(NUGGETS) + self.nugget).unique(return_inverse=True)
+        self._pairs = torch.stack([pairs // len(NUGGETS), pairs % len(NUGGETS)], 1)  # those in use
 
         self._further: Tensor | None = None
         if all(len(column.unique()) <= len(runs) / 3 for column in runs.T):
@@ -55,9 +62,11 @@ class Correction:
             1, self._unsort.expand(len(unit), -1)
         )
         if without is not None:
-            vectors = self.spectrum.vectors
-            influence = self.spectrum.inverse @ (similarity @ vectors * vectors[:, without]).mT
-            process = process - influence[self.kernel, self.nugget].T * self._innovations[without]
+            rows = zip(similarity, self._precisions, strict=True)
+            influence = torch.cat(
+                [(precision[without] @ near[..., None])[..., 0] for near, precision in rows], 1
+            )
+            process = process - influence[:, self._pair] * self._innovations[without]
         return process + torch.addcmul(self.offset, self.share, predicted)
 
     def add_error(self, errors: Tensor) -> None:
@@ -115,20 +124,17 @@ class Correction:
 
     def _partial_correlation(self, runs: Tensor, others: Tensor) -> Tensor:
         """(case, other, value): the correlation between the leave-one-out errors of two runs."""
-        pairs, pair = self._kernels_in_use()
-        tables = []
-        for kernel, nugget in pairs:
-            vectors, deviation = self.spectrum.vectors[kernel], self._held_out_variance[kernel, nugget].sqrt()
-            precision = (vectors[runs] * self.spectrum.inverse[kernel, nugget] @ vectors.T).gather(1, others)
-            tables.append(precision * deviation[others] * deviation[runs, None])
-        return torch.stack(tables, -1).gather(2, pair.expand(*others.shape, -1))
+        entries = torch.cat([precision[runs[:, None], :, others] for precision in self._precisions], -1)
+        deviation = self._held_out_variance[self._pairs[:, 0], self._pairs[:, 1]].sqrt().T
+        return (entries * deviation[others] * deviation[runs, None]).gather(
+            2, self._pair.expand(*others.shape, -1)
+        )
 
     def _errors_without_levels(self, weights: Tensor) -> Tensor:
         """(run, value): the errors when all runs at one of a parameter's levels are left out together.
 
         In a factorial design, the other runs at its levels predict a run far better than any point between.
         """
-        pairs, pair = self._kernels_in_use()
         levels = [
             (column == level).nonzero()[:, 0]
             for column in self.runs.T
@@ -136,15 +142,18 @@ class Correction:
             if len(column.unique()) >= FEWEST_LEVELS
         ]
         errors = torch.zeros_like(weights)
-        for index, (kernel, nugget) in enumerate(pairs):
-            values = (pair == index).nonzero()[:, 0]
+        for index, precision in enumerate(each for stack in self._precisions for each in stack.unbind(1)):
+            values = (self._pair == index).nonzero()[:, 0]
             for runs in levels:
-                vectors = self.spectrum.vectors[kernel, runs]
-                precision = vectors * self.spectrum.inverse[kernel, nugget] @ vectors.T
-                errors[runs[:, None], values] += torch.linalg.solve(precision, weights[runs[:, None], values])
+                block = precision[runs[:, None], runs]
+                errors[runs[:, None], values] += torch.linalg.solve(block, weights[runs[:, None], values])
         return errors
 
-    def _kernels_in_use(self) -> tuple[list[tuple[int, int]], Tensor]:
-        """The pairs of kernel and nugget, and each value's place among them."""
-        pairs, pair = (self.kernel * len(NUGGETS) + self.nugget).unique(return_inverse=True)
-        return [divmod(each, len(NUGGETS)) for each in pairs.tolist()], pair
+    @cached_property
+    def _precisions(self) -> list[Tensor]:
+        """For each kernel, K⁻¹ as (run, nugget, run) with each nugget that some value pairs it with."""
+        stacks = []
+        for kernel, vectors in enumerate(self.spectrum.vectors):
+            inverse = self.spectrum.inverse[kernel, self._pairs[self._pairs[:, 0] == kernel, 1]]
+            stacks.append(vectors[:, None] * inverse @ vectors.T)
+        return stacks

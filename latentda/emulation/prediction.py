@@ -40,7 +40,9 @@ class Predictor:
                 frames, runs = (group == index).nonzero()[:, 0], covered.nonzero()[:, 0]
                 if len(runs) >= (FEWEST_RUNS if layout.named else FEWEST_RUNS_FOR_MODES):
                     truth, predicted = coefficients[:, runs][:, :, frames].flatten(2)
-                    correction = Correction(held_out.kernels, held_out.parameters[runs], truth, predicted)
+                    correction = Correction(
+                        held_out.kernels.among(runs), held_out.parameters[runs], truth, predicted
+                    )
                     self._corrections.append((frames, runs, correction))
 
     @torch.no_grad()

@@ -8,10 +8,11 @@ from latentda.core.smoothing import MOST_RUNS, leave_one_out
 
 ROUND_OFF = 1e-6
 """A solver may cross zero by this share of the largest value, in a quantity that cannot."""
-FEWEST_DECADES = 2
-"""Over a narrower span, small values are predicted well enough without a logarithm."""
-MOST_FIELD_DECADES = 10
-"""A field is compressed before it is learnt, and a wider logarithm would spend the modes on its far tails."""
+LEAST_RATIO = 5
+"""Of the largest value to the smallest. Over a narrower span, a logarithm changes little."""
+FIELD_RATIOS = 1e2, 1e10
+"""A field is compressed before it is learnt, which the trial here leaves out. So it needs a wide span to be
+tried at all, and not so wide that its modes would be spent on the far tails."""
 FLOORS = (0.0, 1e-12, 1e-9, 1e-6, 1e-4, 1e-3, 1e-2)
 """Those tried, as shares of the largest value."""
 LARGE_VALUES_WEIGHT = 5.0
@@ -29,8 +30,8 @@ def choose_scales(
     largest = np.maximum(high, -low)
     sign = (low >= -ROUND_OFF * largest).astype(float) - (high <= ROUND_OFF * largest)
     smallest = np.minimum(sign * low, sign * high)
-    wide = (sign != 0) & (smallest < largest / 10**FEWEST_DECADES)
-    wide &= ~is_field | (smallest > largest / 10**MOST_FIELD_DECADES)
+    wide = (sign != 0) & (smallest < largest / LEAST_RATIO)
+    wide &= ~is_field | ((largest / FIELD_RATIOS[1] < smallest) & (smallest < largest / FIELD_RATIOS[0]))
 
     floor = np.full(len(low), np.nan)
     for kind, floors in ((is_field, FLOORS[:1]), (~is_field, FLOORS)):

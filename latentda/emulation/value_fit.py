@@ -32,8 +32,11 @@ class _Products(NamedTuple):
         return (self.yy - 2 * share * self.yh + share.square() * self.hh).maximum(1e-14 * self.yy)
 
 
-def fit_values(spectrum: Spectrum, truth: Tensor, held_out: Tensor) -> ValueFit:
-    """From the runs' centred values (run, value), and the surrogate's held-out predictions of them."""
+def fit_values(spectrum: Spectrum, unseen: Tensor | None, truth: Tensor, held_out: Tensor) -> ValueFit:
+    """From the runs' centred values (run, value), and the surrogate's held-out predictions of them.
+
+    `unseen` is that of the kernels.
+    """
     y, h = spectrum.vectors.mT @ truth, spectrum.vectors.mT @ held_out
     products = _Products(*(spectrum.inverse @ pair for pair in (y * y, y * h, h * h)))
     share = _share(spectrum, products)
@@ -52,9 +55,10 @@ def fit_values(spectrum: Spectrum, truth: Tensor, held_out: Tensor) -> ValueFit:
     # A run's error is measured with the kernel that the other runs choose, or it would flatter the model.
     quadratic = (targets * solved).sum(1, True) - weights * errors
     log_determinant = -spectrum.inverse.log().sum(-1)[each][:, None] - variance.log()
-    others_choose = (
-        ((len(truth) - 1) * quadratic.clamp_min(1e-300).log() + log_determinant).min(0, True).indices
-    )
+    without_run = (len(truth) - 1) * quadratic.clamp_min(1e-300).log() + log_determinant
+    if unseen is not None:
+        without_run = without_run.where(unseen[..., None], torch.inf)
+    others_choose = without_run.min(0, True).indices
     kernel = deviance.argmin(0)
     return ValueFit(
         share,

@@ -91,7 +91,7 @@ def wrap(
     parameters = space.to_unit(
         {n: v for n, v in validation.parameters.items() if n in ranges}, validation.source
     )
-    held_out = gather_held_out(store, parameters, [(surrogate, np.arange(len(store)))], seed=0)
+    held_out = gather_held_out(store, layout, parameters, [(surrogate, np.arange(len(store)))], seed=0)
     return Model(surrogate, space, prior, layout, held_out)
 
 

@@ -12,7 +12,6 @@ from torch import Tensor
 from latentda.core.batch import Batch
 from latentda.emulation.correction import Correction
 from latentda.emulation.held_out import FEWEST_RUNS, HeldOut
-from latentda.emulation.kernels import KERNEL_COUNT
 from latentda.emulation.model import Model
 from latentda.observing.operators import Operator
 from latentda.observing.sites import Sites
@@ -102,7 +101,7 @@ class Forward:
         readout = model.surrogate.readout
         size = max(len(self._times) * (readout.modes or len(readout.mean)), len(self._spread))
         if held_out is not None:
-            size = max(size, KERNEL_COUNT * len(held_out.parameters))
+            size = max(size, len(held_out.kernels.metric) * len(held_out.parameters))
         rows = max(VALUES_PER_EVALUATION // size, 1)
         return min(rows, max(VALUES_IN_CACHE // size, FEWEST_ROWS)) if self.device.type == "cpu" else rows
 
@@ -129,7 +128,7 @@ class Forward:
         )
         parts = torch.arange(len(truth), device=self.device).split(self._rows)
         predicted = torch.cat([self._never_saw(parameters[part], part) for part in parts])
-        self.correction = Correction(held_out.kernels, parameters, truth, predicted)
+        self.correction = Correction(held_out.kernels.among(self.runs), parameters, truth, predicted)
         if self._operator.between_frames:
             # The runs show no time between frames. Two interpolations differ by about the error there.
             self.correction.add_error(self._observe_runs(held_out, operator(1)) - truth)

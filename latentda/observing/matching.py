@@ -2,16 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from latentda.core.domain import AXES
 from latentda.core.errors import InputError, abridged, require_known
 from latentda.core.layout import OutputLayout
 from latentda.core.observations import Observations
 from latentda.core.parameters import ParameterSpace
 from latentda.core.units import require_same_units
-from latentda.readers.names import key
+from latentda.readers.names import ALIASES, key
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,21 @@ class Columns:
     parameters: dict[str, int]
     """The columns that give known values instead."""
     ignored: list[str]
+
+
+def as_the_model_reads(
+    observations: Observations, layout: OutputLayout, space: ParameterSpace
+) -> Observations:
+    """With no column taken for a position that is one of the model's outputs or parameters."""
+    names = {key(name) for name in (*layout.named, *space.names, *space.fixed)}
+    clashes = names & {alias for axis in AXES for alias in ALIASES[axis]}
+    if not (clashes and observations.read_again and observations.readings[0].positions.size):
+        return observations
+    again = observations.read_again(clashes)
+    return replace(
+        observations,
+        **{name: getattr(again, name) for name in ("fields", "readings", "units", "unexplained")},
+    )
 
 
 def match_columns(observations: Observations, layout: OutputLayout, space: ParameterSpace) -> Columns:

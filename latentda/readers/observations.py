@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
@@ -42,9 +43,20 @@ def read_observations(
     measure, where they do not say. `dimensions` is as in `DataSettings`.
     """
     check_noise_std(noise_std)
+    read = partial(_read_all, source, positions, field, dimensions)
+    correlation = NoiseCorrelation(correlation_length, correlation_duration)
+    return replace(read(()), noise_std=noise_std, correlation=correlation, read_again=read)
 
+
+def _read_all(
+    source: ObservationSource,
+    positions: TableSource | None,
+    field: str | None,
+    dimensions: dict[str, str] | None,
+    not_axes: Collection[str],
+) -> Observations:
     def read(one: TableSource | xr.Dataset) -> Observations:
-        return _read_one(one, positions, field, dimensions)
+        return _read_one(one, positions, field, dimensions, not_axes)
 
     if isinstance(source, pd.DataFrame) or _is_dataset(source):
         parts = [read(source)]
@@ -58,9 +70,7 @@ def read_observations(
         parts = named_apart([read(one) for one in items], stems)
     if not parts:
         raise InputError("No measurements were given. Name at least one file.")
-    observations = parts[0] if len(parts) == 1 else merge(parts, abridged((part.source for part in parts), 3))
-    correlation = NoiseCorrelation(correlation_length, correlation_duration)
-    return replace(observations, noise_std=noise_std, correlation=correlation)
+    return parts[0] if len(parts) == 1 else merge(parts, abridged((part.source for part in parts), 3))
 
 
 def _is_dataset(source: object) -> TypeGuard[xr.Dataset]:
@@ -84,6 +94,7 @@ def _read_one(
     positions: TableSource | None,
     field: str | None,
     dimensions: dict[str, str] | None,
+    not_axes: Collection[str],
 ) -> Observations:
     is_path = isinstance(source, str | os.PathLike)
     if _is_dataset(source) or (is_path and Path(str(source)).suffix.lower() in DATASET_SUFFIXES):
@@ -91,7 +102,7 @@ def _read_one(
 
         observations = from_dataset(source, dimensions)
     else:
-        observations = from_table(source, positions, field)
+        observations = from_table(source, positions, field, not_axes)
     if all(np.isnan(readings.values).all() for readings in observations.readings):
         nothing = f"{observations.source} holds no usable observation. Give at least one measured value."
         raise InputError(next(iter(observations.unreadable.values()), nothing))

@@ -22,6 +22,7 @@ from latentda.emulation.intake import store_runs
 from latentda.emulation.model import Model
 from latentda.emulation.resampling import common_times
 from latentda.emulation.store import RunStore
+from latentda.readers.names import natural_order
 from latentda.surrogates.surrogate import Surrogate
 from latentda.training.metrics import held_out_errors
 from latentda.training.network import train_network
@@ -63,6 +64,10 @@ def fit(
     training = TrainingSettings(**settings)
     training.check()
     resolve_device(training.device)
+    # So that the order of a table's rows does not change the model.
+    snapshots = snapshots.select(
+        sorted(range(len(snapshots)), key=lambda n: natural_order(snapshots.cases[n]))
+    )
     if len(distinct := snapshots.without_repeats()) == 1 < len(snapshots):
         raise InputError(NOTHING_VARIES)
     if len(distinct) < 2 * FEWEST_RUNS:
@@ -138,7 +143,7 @@ def _fit(
             (train(f"fold{index}", split, settings.seed + index), split[1])
             for index, split in enumerate(splits, 1)
         ]
-    held_out = gather_held_out(store, parameters, folds, settings.seed)
+    held_out = gather_held_out(store, layout, parameters, folds, settings.seed)
     coefficients = _coefficients(main, held_out) if recipe.corrects_fields or layout.named else None
     model = Model(main, space, DesignPrior.of(parameters[seen]), layout, held_out, coefficients)
     model.record.update(

@@ -20,7 +20,7 @@ from latentda.inference.methods.settings import Method
 from latentda.observing.forward import Forward
 from latentda.observing.groups import Group, derived_group, group_cases
 from latentda.observing.known import KnownValues, known_by_case, known_in_columns
-from latentda.observing.matching import match_columns
+from latentda.observing.matching import as_the_model_reads, match_columns
 from latentda.workflows.assembly import Solved, assemble
 from latentda.workflows.judging import judge
 from latentda.workflows.posing import Cases, Posed, output_spread, pose
@@ -131,6 +131,7 @@ class Calibrator:
         model = self.model
         if isinstance(observations, DerivedObservations):
             return [derived_group(observations, model.layout)], {}, []
+        observations = as_the_model_reads(observations, model.layout, model.space)
         columns = match_columns(observations, model.layout, model.space)
         known = known_in_columns(observations, columns, model)
         groups = group_cases(observations, columns, model.layout, model.held_out if corrected else None)

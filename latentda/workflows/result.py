@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import html
-import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -153,10 +152,7 @@ class Calibration:
                 "estimate": estimate,
                 f"{100 * self.level:g}% interval": [f"{a} to {b}" for a, b in zip(lower, upper, strict=True)],
                 "unit": [self.model.layout.units.get(name, "") for name in rows.parameter],
-                "status": [
-                    re.sub(rf"undetermined: {re.escape(name)}( of case .*)?$", "undetermined", status)
-                    for name, status in zip(rows.parameter, rows.status, strict=True)
-                ],
+                "status": list(_brief_statuses(rows)),
             }
         )
 
@@ -192,3 +188,17 @@ class Calibration:
         return self.table().to_html(index=False) + "".join(
             f"<p>{html.escape(line)}</p>" for line in self.remarks()
         )
+
+
+def _brief_statuses(rows: pd.DataFrame) -> Iterator[str]:
+    """Without a subject that is the row's own parameter, or that an earlier row of its case has named."""
+    said = set()
+    for case, name, status in zip(rows.case, rows.parameter, rows.status, strict=True):
+        parts = []
+        for part in status.split("; "):
+            kind, _, subject = part.partition(": ")
+            parts.append(
+                kind if (case, part) in said or subject in (name, f"{name} of case {case}") else part
+            )
+            said.add((case, part))
+        yield "; ".join(parts)

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from latentda.emulation.correction import Correction
-from latentda.emulation.kernels import NUGGETS, learn_kernels
+from latentda.emulation.dictionary import learn_kernels
+from latentda.emulation.kernels import NUGGETS
 from latentda.emulation.neighbours import nearest_runs
 
 

@@ -17,6 +17,7 @@ def values_of(runs):
 
 
 def assert_long(runs):
+    runs = runs.select(np.argsort(runs.cases))
     assert (runs.fields, runs.series, runs.numbers) == ((), ("h",), ("peak",))
     assert {name: column.tolist() for name, column in runs.parameters.items()} == {"k": [10, 20, 30]}
     assert [times.tolist() for times in runs.times] == [[0, 1], [0, 2], [0, 3]]
@@ -26,10 +27,10 @@ def assert_long(runs):
 def test_a_row_per_run(save):
     path = save("run,A [m],x,y (Pa),same,empty,note\n2,0.2,4,40,1,,ok\n1,0.1,3,30,1,,\n")
     runs = read_snapshots(path, parameter_names=["a"])
-    assert (runs.cases, runs.numbers, runs.times) == (("1", "2"), ("x", "y", "same"), None)
-    assert runs.parameters["a"].tolist() == [0.1, 0.2] and runs.units == {"a": "m", "y": "Pa"}
-    assert values_of(runs) == [[[3, 30, 1]], [[4, 40, 1]]]
-    assert values_of(read_snapshots(path, parameter_names=["x"], fields=["y"])) == [[[30]], [[40]]]
+    assert (runs.cases, runs.numbers, runs.times) == (("2", "1"), ("x", "y", "same"), None)
+    assert runs.parameters["a"].tolist() == [0.2, 0.1] and runs.units == {"a": "m", "y": "Pa"}
+    assert values_of(runs) == [[[4, 40, 1]], [[3, 30, 1]]]
+    assert values_of(read_snapshots(path, parameter_names=["x"], fields=["y"])) == [[[40]], [[30]]]
 
 
 @pytest.mark.parametrize("order", [[0, 1, 2, 3, 4, 5], [5, 0, 3, 1, 4, 2], [0, 1, 1, 2, 3, 4, 5]])
@@ -84,7 +85,7 @@ def test_a_file_of_numbers_per_run(layout, save, tmp_path):
 
 def test_unlabelled_rows_follow_the_design_in_order(save):
     runs = read_snapshots(pd.DataFrame({"q": [3.0, 1, 2]}), parameters=save("case,k\n2,30\n0,10\n1,20\n"))
-    assert runs.parameters["k"].tolist() == [10, 20, 30] and values_of(runs) == [[[1]], [[2]], [[3]]]
+    assert runs.parameters["k"].tolist() == [30, 10, 20] and values_of(runs) == [[[3]], [[1]], [[2]]]
 
 
 def test_dakota(save):
@@ -98,16 +99,16 @@ def test_dakota(save):
 def test_pest_ensembles(first, save):
     design = save(f"{first},hk\n0,1\n1,2\n2,3\nbase,4\n", "a.par.csv")
     runs = read_snapshots(save(f"{first},h1,h2\nbase,40,41\n0,10,11\n2,30,31\n"), parameters=design)
-    assert runs.cases == ("0", "2", "base") and list(runs.left_out) == ["1"]
-    assert runs.parameters["hk"].tolist() == [1, 3, 4]
-    assert values_of(runs) == [[[10, 11]], [[30, 31]], [[40, 41]]]
+    assert runs.cases == ("base", "0", "2") and list(runs.left_out) == ["1"]
+    assert runs.parameters["hk"].tolist() == [4, 1, 3]
+    assert values_of(runs) == [[[40, 41]], [[10, 11]], [[30, 31]]]
 
 
 def test_a_pest_sweep(save):
     text = "run_id,input_run_id,failed_flag,phi,h\n0,c,0,1,30\n1,a,1,,-1e10\n2,b,0,2,20\n"
     runs = read_snapshots(save(text), parameters=save(",hk\na,1\nb,2\nc,3\n", "sweep_in.csv"))
     assert runs.left_out == {"a": "it is flagged as failed"} and runs.numbers == ("phi", "h")
-    assert runs.parameters["hk"].tolist() == [2, 3] and values_of(runs) == [[[2, 20]], [[1, 30]]]
+    assert runs.parameters["hk"].tolist() == [3, 2] and values_of(runs) == [[[1, 30]], [[2, 20]]]
 
 
 @pytest.mark.parametrize(
@@ -232,7 +233,7 @@ def test_a_single_run_in_a_file_for_each_gauge(save, tmp_path):
 
 def test_the_flyer_plate_runs(reference_data):
     path = reference_data / "al5083" / "runs.csv"
-    expected = pd.read_csv(path, index_col="run").sort_index()
+    expected = pd.read_csv(path, index_col="run")
     runs = read_snapshots(path, parameter_names=list(expected.columns[:11]))
     np.testing.assert_array_equal(np.concatenate(runs.named_values), expected.iloc[:, 11:])
 

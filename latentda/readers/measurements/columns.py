@@ -1,5 +1,6 @@
 """What the columns of a table of measurements hold."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from latentda.core.errors import InputError
 from latentda.readers.measurements.logger import Sensor, logger_columns
-from latentda.readers.names import find_uncertainties, split_unit
+from latentda.readers.names import find_uncertainties, key, split_unit
 from latentda.readers.tables.columns import Table
 from latentda.readers.tables.labelled import label_header, spread_by_label
 
@@ -49,9 +50,12 @@ class MeasuredTable:
         return units
 
 
-def sort_columns(table: Table, sensors: dict[str, Sensor], field: str | None) -> MeasuredTable:
+def sort_columns(
+    table: Table, sensors: dict[str, Sensor], field: str | None, not_axes: Collection[str]
+) -> MeasuredTable:
     """`sensors` are those of a table of positions, and `field` is what they measure if nothing else says."""
-    case, time, sensor, axes = table.role("case"), table.role("time"), table.role("sensor"), table.axes()
+    case, time, sensor = table.role("case"), table.role("time"), table.role("sensor")
+    axes = [header for header in table.axes() if key(header) not in not_axes]
     headers = [header for header in table.headers if header not in (case, time, sensor)]
     if set(headers) - {*axes, *find_uncertainties(headers).values()}:
         headers = [header for header in headers if header not in axes]

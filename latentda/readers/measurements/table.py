@@ -1,5 +1,7 @@
 """Measurements in a table: a row per reading, or a logger's column per sensor."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pandas as pd
 
@@ -13,10 +15,13 @@ REPEATED_SHARE = 1 / 3
 """With fewer of its rows repeated, a table is not several experiments with one set of sensors."""
 
 
-def from_table(source: TableSource, positions: TableSource | None, field: str | None) -> Observations:
+def from_table(
+    source: TableSource, positions: TableSource | None, field: str | None, not_axes: Collection[str]
+) -> Observations:
+    """Columns whose key is in `not_axes` hold values, although they are named like a position."""
     table = read_table(source)
     sensors = {} if positions is None or table.axes() else locate_sensors(positions)
-    measured = sort_columns(table, sensors, field)
+    measured = sort_columns(table, sensors, field, not_axes)
     if not measured.columns:
         return Observations((), (), unreadable=measured.unreadable, source=table.source)
     outputs = tuple(dict.fromkeys(column.output for column in measured.columns))

@@ -29,7 +29,7 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".tab", ".out", ".xlsx", ".xlsm")
 def read_table_of_runs(
     source: Path | pd.DataFrame, settings: DataSettings, design: ParameterTable | None
 ) -> Snapshots:
-    """A row for each run, or for each run and time. The runs come in the natural order of their labels."""
+    """A row for each run, or for each run and time. The runs keep the table's order."""
     table = _read(source, settings)
     if design is None and not settings.parameter_names:
         raise which_are_parameters(table.source, table.headers)
@@ -38,8 +38,7 @@ def read_table_of_runs(
     if design is not None:
         cases, design = _pair_with_design(cases, rows, design)
     cases = cases or _counted(rows.run_count)
-    runs = _with_design(runs_from_rows([rows], cases, table.source, single_run=False), [rows], design)
-    return runs.select(sorted(range(len(runs)), key=lambda index: natural_order(runs.cases[index])))
+    return _with_design(runs_from_rows([rows], cases, table.source, single_run=False), [rows], design)
 
 
 def read_table_per_run(
