@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.ticker import LogLocator, NullLocator
+from matplotlib.ticker import LogLocator
 from numpy.typing import ArrayLike
 
-from latentda.report.figures import label
+from latentda.report.figures import label, make_logarithmic, write_plainly
 
 LEAST_HORIZONTAL_RATIO = 30
 """Of the largest time or parameter to the smallest, for a logarithmic axis to be worth its strangeness."""
@@ -24,14 +24,12 @@ def time_axis(axes: Axes, times: ArrayLike, units: Mapping[str, str]) -> None:
     if len(later) < 3 or times[0] < 0 or later[-1] < LEAST_HORIZONTAL_RATIO * later[0]:
         return
     if _is_spread_logarithmically(later):
-        # A series may start at time 0, which has no place on this axis.
-        axes.set_xscale("log", nonpositive="mask")
-        _tick_decades(axes.xaxis)
+        make_logarithmic(axes, "x")
 
 
 def value_axis(axes: Axes, values: ArrayLike) -> None:
     """Make the vertical axis logarithmic if `values` have one sign and fill many decades."""
-    _write_plainly(axes.yaxis)  # or a common factor would be written over the title
+    write_plainly(axes.yaxis)  # or a common factor would be written over the title
     values = _finite(values)
     if not len(values) or not ((values > 0).all() or (values < 0).all()):
         return
@@ -39,8 +37,7 @@ def value_axis(axes: Axes, values: ArrayLike) -> None:
     if sizes.max() < LEAST_VERTICAL_RATIO * sizes.min() or not _is_spread_logarithmically(sizes):
         return
     if values[0] > 0:
-        axes.set_yscale("log")
-        _tick_decades(axes.yaxis)
+        make_logarithmic(axes, "y")
     else:
         axes.set_yscale("asinh", linear_width=sizes.min() / 10)  # logarithmic wherever there are values
         _tick_negative_decades(axes.yaxis, sizes)
@@ -51,8 +48,7 @@ def parameter_axis(axes: Axes, values: ArrayLike) -> None:
     """Make the horizontal axis logarithmic if a parameter was sampled that way."""
     values = _finite(values)
     if values.max() >= LEAST_HORIZONTAL_RATIO * values.min() > 0 and _is_spread_logarithmically(values):
-        axes.set_xscale("log")
-        _tick_decades(axes.xaxis)
+        make_logarithmic(axes, "x")
 
 
 def _is_spread_logarithmically(positive: np.ndarray) -> bool:
@@ -71,17 +67,7 @@ def _finite(values: ArrayLike) -> np.ndarray:
     return values[np.isfinite(values)]
 
 
-def _tick_decades(axis: Axis) -> None:
-    axis.set_major_locator(LogLocator(numticks=6))
-    _write_plainly(axis)
-
-
 def _tick_negative_decades(axis: Axis, sizes: np.ndarray) -> None:
     decades = np.asarray(LogLocator(numticks=6).tick_values(sizes.min(), sizes.max()))
     axis.set_ticks(-decades[(decades >= sizes.min()) & (decades <= sizes.max())])
-    _write_plainly(axis)
-
-
-def _write_plainly(axis: Axis) -> None:
-    axis.set_major_formatter(lambda value, _: f"{value:g}".replace("-", "−", int(value < 0)))
-    axis.set_minor_locator(NullLocator())
+    write_plainly(axis)

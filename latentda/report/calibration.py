@@ -10,7 +10,7 @@ import torch
 from latentda.report.fields import MOST_FIELDS, MOST_SENSORS, Panel, View, field_figure, moment
 from latentda.report.figures import BLUE, label, listed, panels, plot_decades, png, styled
 from latentda.report.page import Section, write_page
-from latentda.report.posterior import corner, estimates, most_correlated, prior_and_posterior
+from latentda.report.posterior import corner, estimates_by_case, most_correlated, prior_and_posterior
 from latentda.report.residuals import residual_section, sensors_of
 from latentda.report.series import named_sections
 from latentda.surrogates.surrogate import unit_times
@@ -26,12 +26,13 @@ def write_calibration_report(
     """Write the page, and return its figures. Of many cases, the first flagged one is shown in detail."""
     case = next((index for index, verdicts in enumerate(result.verdicts) if verdicts), 0)
     layout, others = result.model.layout, [n for n in range(len(result.cases)) if n != case and result.common]
+    detailed = [case, *others]
     sections = [
         _verdict(result),
-        *([_overview(result, case)] if len(result.cases) > 1 and result.common != result.controls else []),
+        *([_overview(result, case)] if len(result.cases) > 1 and not _all_common(result) else []),
         _posterior(result, case),
-        residual_section(result.fits[case], layout),
-        *(named_sections(result, [case, *others][:MOST_JOINT_CASES]) if layout.named else []),
+        residual_section({result.cases[n]: result.fits[n] for n in detailed}, layout),
+        *(named_sections(result, detailed[:MOST_JOINT_CASES]) if layout.named else []),
         *([_field(result, case)] if layout.fields else []),
         _convergence(result.fits[case], result.method),
         Section("What produced this", listing=provenance),
@@ -39,11 +40,15 @@ def write_calibration_report(
     return write_page(path, f"Calibration of {listed(result.controls)}", sections)
 
 
+def _all_common(result: Calibration) -> bool:
+    return len(result.common) == len(result.controls)
+
+
 def _verdict(result: Calibration) -> Section:
     count, flagged = len(result.cases), sum(map(bool, result.verdicts))
     if not flagged:
         heading = "No check found a problem" + (f" in any of the {count:,} cases" if count > 1 else "")
-    elif count == 1 or result.common == result.controls:
+    elif count == 1 or _all_common(result):
         heading = "Take care: " + ", ".join(
             dict.fromkeys(v.kind.replace("_", " ") for v in result.verdicts[0])
         )
@@ -71,9 +76,11 @@ def _overview(result: Calibration, case: int) -> Section:
             kinds.setdefault(kind, []).append(name)
     findings = [pd.DataFrame({"finding": list(kinds), "cases": map(listed, kinds.values())})] if kinds else []
     which = "first that is flagged" if kinds else "first"
-    text = f"The sections after this one show case {result.cases[case]}, the {which}."
-    text = " ".join([text, *dict.fromkeys(verdict.explanation for verdict in result.verdicts[case])])
-    return Section("All cases", [text], [spread, *findings], {"estimates": png(estimates(result))})
+    text = [f"Where a section after this one shows one case, it is {result.cases[case]}, the {which}."]
+    if case >= result.cases_shown:  # or the verdict has said it
+        text += dict.fromkeys(verdict.explanation for verdict in result.verdicts[case])
+    figures = {"estimates": png(estimates_by_case(result))}
+    return Section("All cases", [" ".join(text)], [spread, *findings], figures)
 
 
 def _posterior(result: Calibration, case: int) -> Section:
@@ -83,6 +90,7 @@ def _posterior(result: Calibration, case: int) -> Section:
         text += f" The corner plot has the {len(shown)} parameters that are most correlated with another."
     if len(shown) > 1:
         text += " A slanted cloud means that one parameter can make up for the other."
+    whose = f" in case {result.cases[case]}" if len(result.cases) > 1 else ""
     known = ", ".join(
         f"{name} {values[case]:.6g} {result.model.layout.units.get(name, '')}".rstrip()
         for name, values in result.known.items()
@@ -92,7 +100,7 @@ def _posterior(result: Calibration, case: int) -> Section:
         "corner plot": png(corner(result, case, shown)),
     }
     return Section(
-        "Prior and posterior", [text, *([f"Taken as known: {known}."] if known else [])], (), figures
+        "Prior and posterior", [text, *([f"Taken as known{whose}: {known}."] if known else [])], (), figures
     )
 
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from latentda.report.fields import View, comparison, moment
 from latentda.report.figures import BLUE, GREY, WIDTH, add_axes, key, listed, png, shorten, styled
 from latentda.report.page import Section, write_page
-from latentda.report.posterior import estimates
+from latentda.report.posterior import estimates_by_truth
 from latentda.workflows.evaluate import Evaluation
 
 
@@ -34,8 +34,8 @@ def write_evaluation_report(
             "True against estimated",
             ["An interval that crosses the grey line holds the truth."],
             figures={
-                "true against estimated": png(estimates(result, evaluation.truth)),
-                "errors": png(estimates(result, evaluation.truth, errors=True)),
+                "true against estimated": png(estimates_by_truth(result, evaluation.truth)),
+                "errors": png(estimates_by_truth(result, evaluation.truth, errors=True)),
             },
         ),
         Section(

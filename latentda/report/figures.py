@@ -9,9 +9,10 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from PIL import Image
 
 from latentda.core.writing import atomic
@@ -77,18 +78,47 @@ def panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]
     ]
 
 
-def key(figure: Figure, axes: Axes) -> None:
+def key(figure: Figure, axes: Axes, columns: int = 4) -> None:
     """The legend of `axes`, in the figure's upper right corner."""
-    figure.legend(*axes.get_legend_handles_labels(), loc="upper right", ncols=4, borderaxespad=0.1)
+    figure.legend(*axes.get_legend_handles_labels(), loc="upper right", ncols=columns, borderaxespad=0.1)
+
+
+class RoundLogLocator(LogLocator):
+    """A few round values on a logarithmic axis, even one that spans less than a decade."""
+
+    def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
+        low, high = sorted((vmin, vmax))
+        if high < 6 * low:
+            return MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, high)
+        return LogLocator(subs=(1, 3) if high < 100 * low else (1,), numticks=6).tick_values(low, high)
+
+
+def write_plainly(axis: Axis) -> None:
+    """Each major tick's value in full, with no mathtext and no common factor."""
+    axis.set_major_formatter(lambda value, _: _tick_text(value))
+    axis.set_minor_locator(NullLocator())
+
+
+def _tick_text(value: float) -> str:
+    """With more than six digits only where a narrow axis needs them."""
+    text = f"{value:g}" if float(f"{value:g}") == float(f"{value:.10g}") else f"{value:.10g}"
+    return text.replace("-", "−", int(value < 0))
+
+
+def make_logarithmic(axes: Axes, direction: str) -> None:
+    """Along `x` or `y`. Values that are not positive, such as a first time of 0, are not drawn."""
+    set_scale, axis = (axes.set_xscale, axes.xaxis) if direction == "x" else (axes.set_yscale, axes.yaxis)
+    set_scale("log", nonpositive="mask")
+    axis.set_major_locator(RoundLogLocator())
+    write_plainly(axis)
 
 
 def plot_decades(axes: Axes, values: Sequence[float] | np.ndarray, first: int = 1, **style: Any) -> None:
-    """Positive values against their count, on a logarithmic axis without mathtext or minor ticks."""
+    """Positive values against their count, on a logarithmic axis."""
     values = np.asarray(values, float)
-    axes.plot(first + np.arange(len(values)), np.log10(np.where(values > 0, values, np.nan)), **style)
+    make_logarithmic(axes, "y")
+    axes.plot(first + np.arange(len(values)), np.where(values > 0, values, np.nan), **style)
     axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
-    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
-    axes.yaxis.set_major_formatter(lambda power, _: f"{10**power:.3g}")
 
 
 def render(figure: Figure) -> Image.Image:

@@ -12,12 +12,14 @@ from latentda.report.fields import Panel, Scale, View, field_figure
 from latentda.report.figures import (
     BLUE,
     GREEN,
+    INK,
     ORANGE,
     PINK,
     RED,
     SKY,
     WIDTH,
     add_axes,
+    key,
     listed,
     panels,
     plot_decades,
@@ -29,7 +31,7 @@ from latentda.report.page import Section, write_page
 from latentda.workflows.place import Placement
 
 COLOURS = BLUE, RED, GREEN, ORANGE, PINK, SKY
-MOST_OUTPUTS = 12
+MOST_SERIES, MOST_NUMBERS = 6, 24
 
 
 @styled
@@ -42,11 +44,13 @@ def write_placement_report(
         f"Chosen from {len(placement.candidates) + len(placement.readings):,} candidates, best first. "
         f"The mean expected error goes from {before:.3g}% of range with none to {after:.3g}% with these."
     )
+    is_number = placement.model.layout.is_number(placement.readings.outputs)
     sections = [
         Section("What to measure", [summary], [placement.table().reset_index(names="rank")]),
         Section("What each further measurement buys", figures={"expected error": png(_errors(placement))}),
         *([_maps(placement)] if len(placement.candidates) else []),
-        *([_readings(placement)] if len(placement.readings) else []),
+        *([_series(placement)] if not is_number.all() else []),
+        *([_numbers(placement)] if is_number.any() else []),
         Section("What produced this", listing=provenance),
     ]
     return write_page(path, f"Measurements for {listed(placement.controls)}", sections)
@@ -66,35 +70,59 @@ def _maps(placement: Placement) -> Section:
     )
 
 
-def _readings(placement: Placement) -> Section:
-    """Of the outputs that respond most: a curve for a series, and a dot for a number."""
-    layout, readings = placement.model.layout, placement.readings
-    strongest = readings.outputs[np.argsort(-placement.reading_sensitivity.max(0))]
-    outputs = sorted(list(dict.fromkeys(strongest))[:MOST_OUTPUTS])
-    figure, each = panels(len(placement.controls), min(max(len(placement.controls), 2), 3), 1.6)
-    times = readings.times[~layout.is_number(readings.outputs)]
+def _most_responsive(placement: Placement, among: np.ndarray, count: int) -> list[int]:
+    """The outputs whose readings respond most to some control. `among` marks the readings to consider."""
+    order = np.argsort(-placement.reading_sensitivity[:, among].max(0))
+    return sorted(list(dict.fromkeys(placement.readings.outputs[among][order]))[:count])
+
+
+def _series(placement: Placement) -> Section:
+    layout, readings, count = placement.model.layout, placement.readings, len(placement.controls)
+    timed = ~layout.is_number(readings.outputs)
+    outputs = _most_responsive(placement, timed, MOST_SERIES)
+    figure, each = panels(count, *((min(max(count, 2), 3), 1.6) if count <= 6 else (4, 0.9)))
     for axes, name, ratios in zip(each, placement.controls, placement.reading_sensitivity, strict=True):
-        for place, (output, (marker, colour)) in enumerate(
-            zip(outputs, product("os", COLOURS), strict=False)
-        ):
-            own, word = readings.outputs == output, shorten(layout.outputs[output])
-            if not layout.is_number(output):
-                axes.plot(
-                    readings.times[own],
-                    ratios[own],
-                    color=colour,
-                    linestyle="-" if marker == "o" else ":",
-                    label=word,
-                )
-            else:
-                axes.plot(times.max() if len(times) else place, ratios[own], marker, color=colour, label=word)
+        for output, colour in zip(outputs, COLOURS, strict=False):
+            own, word = readings.outputs == output, layout.outputs[output]
+            times = readings.times[own]
+            axes.plot(times, ratios[own], color=colour, label=shorten(word))
+            chosen = np.isin(times, _chosen_times(placement, word))
+            axes.plot(times[chosen], ratios[own][chosen], "o", color=colour, mec=INK, markersize=5)
         axes.set_title(shorten(name))
-        time_axis(axes, times, layout.units) if len(times) else axes.set(xticks=[])
-    figure.legend(
-        *each[0].get_legend_handles_labels(), loc="lower center", ncols=6, borderaxespad=0, fontsize=8
-    )
-    text = "The ratio of signal to error of one reading of each series and number."
-    return Section("Sensitivity of each output", [text], figures={"sensitivity of outputs": png(figure)})
+        axes.set_ylim(0, 1.1 * axes.dataLim.ymax or 1)
+        time_axis(axes, readings.times[timed], layout.units)
+    key(figure, each[0], columns=MOST_SERIES)
+    text = "The ratio of signal to error of one reading at each time. Dots mark the readings chosen."
+    if len(outputs) < len(np.unique(readings.outputs[timed])):
+        text += f" These are the {len(outputs)} series that respond most."
+    return Section("Sensitivity of the series", [text], figures={"sensitivity of series": png(figure)})
+
+
+def _chosen_times(placement: Placement, output: str) -> np.ndarray:
+    chosen = placement.chosen.reindex(columns=["output", "time"])
+    return chosen.time[chosen.output == output].to_numpy(float)
+
+
+def _numbers(placement: Placement) -> Section:
+    layout, readings = placement.model.layout, placement.readings
+    is_number = layout.is_number(readings.outputs)
+    shown = np.isin(readings.outputs, _most_responsive(placement, is_number, MOST_NUMBERS))
+    names = [shorten(layout.outputs[output]) for output in readings.outputs[shown]]
+    ratios = placement.reading_sensitivity[:, shown]
+    height, names_height = 0.28 * len(ratios), 0.075 * max(map(len, names))
+    figure = Figure((WIDTH, height + names_height + 0.45))
+    axes = add_axes(figure, 2.2, 0.15, min(0.6 * len(names), WIDTH - 2.45), height)
+    # Each row has its own shading, so that a weak control's best output still stands out.
+    shares = ratios / np.maximum(ratios.max(1, keepdims=True), 1e-300)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=2, aspect="auto")
+    for (row, column), ratio in np.ndenumerate(ratios):
+        axes.text(column, row, f"{ratio:.{int(ratio < 10)}f}", ha="center", va="center", size=7)
+    axes.set_xticks(range(len(names)), names, rotation=90)
+    axes.set_yticks(range(len(ratios)), list(map(shorten, placement.controls)))
+    text = "The ratio of signal to error of one reading of each number, for each parameter."
+    if len(names) < is_number.sum():
+        text += f" These are the {len(names)} numbers that respond most."
+    return Section("Sensitivity of the numbers", [text], figures={"sensitivity of numbers": png(figure)})
 
 
 def _errors(placement: Placement) -> Figure:

@@ -1,7 +1,10 @@
-"""How well the calibrated model reproduces one case's observations."""
+"""How well the calibrated model reproduces the observations."""
+
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from latentda.core.layout import OutputLayout
@@ -14,6 +17,14 @@ from latentda.workflows.result import Fit
 MOST_SIDE_BY_SIDE = 40
 MOST_DOTS = 4000
 WORST_SHOWN = 5
+
+
+def shade_expected(axes: Axes) -> None:
+    """Where nine in ten standardised residuals should lie."""
+    axes.axhspan(-1.645, 1.645, color=GREY, alpha=0.35, linewidth=0)
+    axes.axhline(0, color=GREY, linewidth=0.8)
+    axes.update_datalim([(1, -2.5), (1, 2.5)], updatex=False)  # so that the shade's edges show
+    axes.autoscale(axis="y")
 
 
 def sensors_of(fit: Fit, field: int) -> tuple[np.ndarray, list[str]]:
@@ -31,29 +42,53 @@ def _names(sites: Sites, sensors: np.ndarray) -> list[str]:
     return [shorten(str(name)) for name in (numbers if sites.names is None else sites.names[sensors])]
 
 
-def residual_section(fit: Fit, layout: OutputLayout) -> Section:
-    seen = np.flatnonzero(np.isfinite(fit.observed))
-    sites, residual = fit.sites[seen], (fit.observed - fit.predicted)[seen] / fit.error_std[seen]
+def residual_section(fits: Mapping[str, Fit], layout: OutputLayout) -> Section:
+    """Of one case, or of all that were fitted together. Sensors of fields are drawn for the first."""
+    (first_case, first), *others = fits.items()
+    sites, residuals = zip(*map(_standardised, fits.values()), strict=True)
+    outputs, residual = np.concatenate([each.outputs for each in sites]), np.concatenate(residuals)
     text = (
-        f"The {len(seen):,} residuals have a root mean square of {np.sqrt(np.mean(residual**2)):.2f} times "
-        "what noise and surrogate error explain; about 1 is expected. The table has those that fit worst."
+        f"The {len(residual):,} residuals have a root mean square of {np.sqrt(np.mean(residual**2)):.2f} "
+        "times what noise and surrogate error explain; about 1 is expected. "
+        "The table has those that fit worst."
     )
-    first, channel = unique_rows(np.c_[sites.sensors, sites.outputs])
-    size = np.sqrt(np.bincount(channel, residual**2) / np.bincount(channel))
-    worst = np.argsort(-size)[:WORST_SHOWN]
-    table = pd.DataFrame({"measures": [sites.describe(value, layout) for value in first[worst]]})
-    table["residual / expected"] = size[worst].round(2).astype(float)
-
-    placed, figures = layout.is_field(sites.outputs) | sites.derived, {}
+    figures = {}
+    placed = np.isfinite(first.observed) & (layout.is_field(first.sites.outputs) | first.sites.derived)
     if placed.any():
-        figures["observed against predicted"] = png(_placed(fit, seen[placed], layout))
-    if not sites.derived and placed[first[worst]].any():
-        table.insert(
-            0, "sensor", [_names(sites, sites.sensors[[n]])[0] if placed[n] else "" for n in first[worst]]
-        )
-    if not sites.derived and (numbers := layout.is_number(sites.outputs)).any():
-        figures["residuals of numbers"] = png(_of_numbers(sites.outputs[numbers], residual[numbers], layout))
-    return Section("Observed against predicted", [text], [table], figures)
+        figures["observed against predicted"] = png(_placed(first, np.flatnonzero(placed), layout))
+        text += f" The sensors drawn are those of case {first_case}." if others else ""
+    if not first.sites.derived and (numbers := layout.is_number(outputs)).any():
+        figures["residuals of numbers"] = png(_of_numbers(outputs[numbers], residual[numbers], layout))
+    return Section("Observed against predicted", [text], [_worst_of_all(fits, layout)], figures)
+
+
+def _standardised(fit: Fit) -> tuple[Sites, np.ndarray]:
+    """The sites that have a reading, and their residuals over the expected error."""
+    seen = np.flatnonzero(np.isfinite(fit.observed))
+    return fit.sites[seen], (fit.observed - fit.predicted)[seen] / fit.error_std[seen]
+
+
+def _worst_of_all(fits: Mapping[str, Fit], layout: OutputLayout) -> pd.DataFrame:
+    rows = [{"case": case} | row for case, fit in fits.items() for row in _worst_channels(fit, layout)]
+    table = pd.DataFrame(rows).nlargest(WORST_SHOWN, "residual / expected").round(2)
+    needless = {"case": len(fits) == 1, "sensor": not any(table.sensor)}
+    return table.drop(columns=[name for name in needless if needless[name]])
+
+
+def _worst_channels(fit: Fit, layout: OutputLayout) -> list[dict[str, str | float]]:
+    """A channel is one sensor's readings of one output."""
+    sites, residual = _standardised(fit)
+    first, channel = unique_rows(np.c_[sites.sensors, sites.outputs])
+    sizes = np.sqrt(np.bincount(channel, residual**2) / np.bincount(channel))
+    worst, has_sensor = np.argsort(-sizes)[:WORST_SHOWN], layout.is_field(sites.outputs) & (not sites.derived)
+    return [
+        {
+            "sensor": _names(sites, sites.sensors[[value]])[0] if has_sensor[value] else "",
+            "measures": sites.describe(value, layout),
+            "residual / expected": float(size),
+        }
+        for value, size in zip(first[worst], sizes[worst], strict=True)
+    ]
 
 
 def _placed(fit: Fit, values: np.ndarray, layout: OutputLayout) -> Figure:
@@ -80,13 +115,15 @@ def _placed(fit: Fit, values: np.ndarray, layout: OutputLayout) -> Figure:
 def _of_numbers(outputs: np.ndarray, residual: np.ndarray, layout: OutputLayout) -> Figure:
     distinct, place = np.unique(outputs, return_inverse=True)
     names = [shorten(layout.outputs[n]) for n in distinct] if len(distinct) <= MOST_SIDE_BY_SIDE else []
-    figure = Figure((WIDTH, 2.2 + 0.075 * max(map(len, names), default=2)))
+    longest = max(map(len, names), default=0)
+    upright = longest * len(names) > 100
+    figure = Figure((WIDTH, 2.3 + 0.075 * longest * upright))
     axes = add_axes(figure, 0.85, 0.2, WIDTH - 1.1, 1.7)
-    axes.axhspan(-1.645, 1.645, color=GREY, alpha=0.35, linewidth=0)
+    shade_expected(axes)
     axes.plot(place, residual, "o", color=INK, markersize=5 if names else 2)
     axes.set(ylabel="residual / expected", xlim=(-0.5, len(distinct) - 0.5))
     if names:
-        axes.set_xticks(range(len(names)), names, rotation=90)
+        axes.set_xticks(range(len(names)), names, rotation=90 * upright)
     return figure
 
 

@@ -24,6 +24,7 @@ from latentda.report.figures import (
     shorten,
 )
 from latentda.report.page import Section
+from latentda.report.residuals import shade_expected
 from latentda.workflows.forecast import Forecast, forecast
 from latentda.workflows.result import Calibration, Fit
 
@@ -39,7 +40,8 @@ def named_sections(result: Calibration, cases: Sequence[int]) -> list[Section]:
         for output in np.unique(result.fits[case].sites.outputs[np.isfinite(result.fits[case].observed)])
         if not (layout.is_field(output) or result.fits[case].sites.derived)
     ]
-    fitted = [(row, output) for row, output in measured if not layout.is_number(output)][:MOST_PANELS]
+    curves = [(row, output) for row, output in measured if not layout.is_number(output)]
+    fitted = curves[:MOST_PANELS]
     seen = {output for row, output in measured if row == 0}
     unmeasured_first = sorted(range(len(layout.fields), len(layout.outputs)), key=seen.__contains__)
     series = [output for output in unmeasured_first if not layout.is_number(output)][:MOST_PANELS]
@@ -62,6 +64,8 @@ def named_sections(result: Calibration, cases: Sequence[int]) -> list[Section]:
         "The band is that of the calibrated output, without the readings' noise. Below each series are its "
         "residuals over what noise and surrogate error explain; nine in ten should lie in the shade."
     )
+    if len(fitted) < len(curves):
+        text += f" These are the first {len(fitted)} series."
     return [
         Section("Readings and fit", [text], figures={"series": png(_fits(result, cases, bands, fitted))}),
         forecasts,
@@ -83,6 +87,10 @@ def _bands(result: Calibration, cases: Sequence[int], outputs: Sequence[int]) ->
     )
 
 
+def _columns(count: int) -> int:
+    return 2 if count == 4 else min(count, 3)
+
+
 def _draw_band(axes: Axes, bands: Forecast, row: int, values: np.ndarray, colour: str, word: str) -> None:
     ends = bands.lower[row, values], bands.upper[row, values]
     axes.fill_between(bands.sites.times[values], *ends, color=colour, alpha=0.55, linewidth=0, label=word)
@@ -91,7 +99,7 @@ def _draw_band(axes: Axes, bands: Forecast, row: int, values: np.ndarray, colour
 def _fits(
     result: Calibration, cases: Sequence[int], bands: Forecast, shown: Sequence[tuple[int, int]]
 ) -> Figure:
-    layout, columns = result.model.layout, min(len(shown), 2 if len(shown) <= 4 else 3)
+    layout, columns = result.model.layout, _columns(len(shown))
     pitch, height = (WIDTH - 0.25) / columns, 2.2 if columns < 3 else 1.5
     figure = Figure((WIDTH, 0.15 + -(-len(shown) // columns) * (height + 1.65)))
     for panel, (row, output) in enumerate(shown):
@@ -110,11 +118,11 @@ def _fits(
         case = f", case {shorten(result.cases[cases[row]])}" if len(cases) > 1 else ""
         above.set_title(label(layout.outputs[output], layout.units) + case)
         value_axis(above, fit.observed[seen])
-        below.axhspan(-1.645, 1.645, color=GREY, alpha=0.35, linewidth=0)
+        shade_expected(below)
         below.plot(
             times, (fit.observed - fit.predicted)[seen] / fit.error_std[seen], ".", color=INK, markersize=3
         )
-        below.locator_params("y", nbins=2)
+        below.locator_params("y", nbins=3, symmetric=True)
         for axes in (above, below):
             time_axis(axes, times, layout.units)
         below.set(ylabel="residual", xlim=above.get_xlim())
@@ -132,7 +140,7 @@ def _around(bands: Forecast, output: int, times: np.ndarray) -> np.ndarray:
 
 def _series_forecasts(bands: Forecast, outputs: Sequence[int]) -> Figure:
     layout = bands.layout
-    figure, each = panels(len(outputs), min(len(outputs), 2 if len(outputs) <= 4 else 3), 1.9)
+    figure, each = panels(len(outputs), _columns(len(outputs)), 1.9)
     for axes, output in zip(each, outputs, strict=True):
         values = np.flatnonzero(bands.sites.outputs == output)
         _draw_band(axes, bands, -1, values, GREY, "prior")
@@ -158,10 +166,11 @@ def _number_forecasts(bands: Forecast, outputs: Sequence[int], fit: Fit) -> Figu
             axes.plot([place] * 2, ends, color=colour, linewidth=9, solid_capstyle="butt", label=word)
         axes.plot(1, bands.estimate[0, value], "_", color=INK, markersize=14, label="estimate")
         readings = fit.observed[(fit.sites.outputs == output) & (not fit.sites.derived)]
-        axes.plot(np.full(len(readings), 1.7), readings, "<", color=RED, markersize=5, label="reading")
+        if len(readings):
+            axes.plot(np.full(len(readings), 1.7), readings, "<", color=RED, markersize=5, label="reading")
         axes.set(xticks=[], xlim=(-0.6, 2.2))
         axes.set_title(label(layout.outputs[output], layout.units), size=9, loc="right")
         if layout.scales.logged[output]:
             value_axis(axes, bands.samples[-1, :, value])
-    key(figure, each[0])
+    key(figure, each[-1])  # measured numbers come last
     return figure

@@ -72,6 +72,8 @@ def _summary(model: Model) -> Section:
     if model.held_out is not None and (metrics := record.get("metrics")):
         text.append(f"Errors are over all frames of {len(model.held_out.store)} held-out runs.")
         tables.insert(0, error_table(metrics))
+        if any(name.startswith("median_relative/") for name in metrics):
+            text.append("An output with a median relative error was learnt on a logarithmic scale.")
     if left_out := record.get("left_out"):
         text.append(f"Runs left out: {len(left_out)}.")
         tables.append(pd.DataFrame(list(left_out.items())[:MOST_LEFT_OUT], columns=["left out", "reason"]))

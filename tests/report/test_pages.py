@@ -80,7 +80,7 @@ def test_a_thousand_cases_of_twelve_controls_stay_small(tmp_path, read_page):
     page = read_page(tmp_path / "report.html")
     assert (tmp_path / "report.html").stat().st_size < 1.5e6
     assert "Take care: 2 of 1,000 cases are flagged" in page.texts
-    assert any("show case run 700" in text for text in page.texts)
+    assert any("it is run 700" in text for text in page.texts)
     assert "b" not in page.tags
 
 
