@@ -24,6 +24,8 @@ def run(config: PredictConfig, job: Job) -> None:
     for line in posterior.remarks() if posterior else ():
         print(line)
     suffix = Path(config.out or "").suffix.lower()
+    if suffix not in ("", ".csv", ".nc"):
+        raise InputError(f"out is {config.out}, but predict writes a .csv table or a .nc file.")
     if suffix == ".csv" or (not suffix and (config.outputs or config.positions or not model.layout.fields)):
         _write_table(config, job.file("forecast.csv"), model, posterior)
     else:

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 from matplotlib.transforms import offset_copy
 
 from latentda.core.domain import Domain, Grid
@@ -176,8 +176,16 @@ def field_figure(
             axes.locator_params("y", nbins=2)
         if (drawn := view.draw(axes, panel)) is not None:
             bar = add_axes(figure, left + width + 0.08, top, 0.1, height)
-            figure.colorbar(drawn, bar, ticks=MaxNLocator(4 if height > 0.7 else 2), format="%.6g")
+            ticks = MaxNLocator(4 if height > 0.7 else 2)
+            figure.colorbar(drawn, bar, ticks=ticks, format=FuncFormatter(_bar_tick))
     return figure
+
+
+def _bar_tick(value: float, _: int) -> str:
+    """Leading zeros would run off the figure's edge."""
+    if 0 < abs(value) < 1e-3:
+        return np.format_float_scientific(value, precision=5, trim="-", exp_digits=1).replace(".e", "e")
+    return f"{value:.6g}"
 
 
 def comparison(view: View, fields: Sequence[str], true: np.ndarray, other: np.ndarray, word: str) -> Figure:

@@ -78,7 +78,8 @@ def _over_its_range(axes: Axes, row: int, result: Calibration, case: int, contro
     digits = 3 + max(int(np.log10(max(-scale.low, scale.high) / (scale.high - scale.low))), 0)
     for share in (0, 0.5, 1):
         value = float(scale.from_unit(torch.tensor(share, dtype=torch.float64)))
-        axes.text(share, -0.07 - row, f"{value:.{digits}g}", ha="center", va="top")
+        rounded = float(f"{value:.{digits}g}")  # so that 1470 is not written as 1.47e+03
+        axes.text(share, -0.07 - row, f"{rounded:.{max(digits, 6)}g}", ha="center", va="top")
 
 
 def _is_wide(result: Calibration, case: int, control: int) -> bool:

@@ -73,6 +73,12 @@ def test_given_parameters_and_chosen_outputs_give_a_table(cli, beam_model):
     assert pd.read_csv("given.csv").estimate.tolist() == pytest.approx([1.62, 1.08], rel=0.005)
 
 
+def test_another_suffix_is_refused_with_both_that_work(cli, beam_model):
+    beam_model.save("model")
+    with pytest.raises(SystemExit, match=r"a \.csv table or a \.nc file"):
+        cli("predict model=model parameters={stiffness:2,load:2} out=given.xlsx")
+
+
 def test_evaluate_takes_the_names_of_parameters_from_the_model(cli, beam_model):
     beam_model.save("model")
     beam([1.7, 3.1], [2.2, 1.4]).to_netcdf("unseen.nc")
