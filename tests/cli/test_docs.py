@@ -5,8 +5,10 @@ import shlex
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import exp1
 
 import latentda as lda
 
@@ -26,14 +28,16 @@ def commands(text):
 
 @pytest.fixture
 def follow(cli, quick, monkeypatch):
-    monkeypatch.setattr(
-        lda, "fit", partial(lambda fit, runs, _=None, **more: fit(runs, lda.OACAE(**quick), **more), lda.fit)
-    )
+    def fit_quickly(fit, runs, surrogate="auto", **settings):
+        return fit(runs, lda.OACAE(**quick) if runs.fields else surrogate, **settings)
+
+    monkeypatch.setattr(lda, "fit", partial(fit_quickly, lda.fit))
 
     def follow_pages(*pages):
         names = {}
         for language, title, text in (block for page in pages for block in blocks(ROOT / page)):
             if title:
+                Path(title).parent.mkdir(exist_ok=True)
                 Path(title).write_text(text, encoding="utf-8")
             elif language == "python":
                 exec(text, names)
@@ -61,6 +65,23 @@ def test_your_own_data(follow):
     assert_found("rod-fit", [0.2, 50])
 
 
+def test_the_pumping_test(follow):
+    follow("docs/experiments.md")
+    truth = np.array([460, 0.00018])
+    assert_found("aquifer-fit", truth)
+    assert_found("joint-fit", np.tile(truth, 3))
+    one, joint = (pd.read_csv(f"{folder}/estimates.csv").head(2) for folder in ("aquifer-fit", "joint-fit"))
+    assert (one.lower < truth).all() and (truth < one.upper).all()
+    assert (joint.upper - joint.lower < 0.75 * (one.upper - one.lower)).all()
+
+    forecast = pd.read_csv("forecast.csv")
+    theis = 800 / (4 * np.pi * 460) * exp1(150**2 * 0.00018 / (4 * 460 * np.array([600, 960]) / 1440))
+    assert forecast.estimate.tolist() == pytest.approx(theis, rel=0.03)
+    assert (forecast.lower < theis).all() and (theis < forecast.upper).all()
+    plan = pd.read_csv("plan.csv")
+    assert (list(plan), len(plan)) == (["output", "time"], 4)
+
+
 def test_making_simulation_runs(cli):
     (module,) = (text for _, title, text in blocks(ROOT / "docs/simulation.md") if title == "rod.py")
     Path("rod.py").write_text(module)
@@ -73,7 +94,8 @@ def test_making_simulation_runs(cli):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_command_composes_and_every_link_leads_somewhere(cli, capsys, page):
-    for command in (command for *_, text in blocks(page) for command in commands(text)):
+    in_tables = re.findall(r"(?:\| |<br>)`(latentda \w+ [^`]*=[^`]*)`", page.read_text(encoding="utf-8"))
+    for command in commands("\n".join([*(text for *_, text in blocks(page)), *in_tables])):
         # Of a sweep, the first job.
         keys = [
             re.sub(r"^([\w./]+=(?:\[[^]]*]|\w+)),.*", r"\1", key) for key in command if key != "--multirun"
