@@ -7,7 +7,7 @@ from torch import Tensor
 
 from latentda.checks import thresholds, verdicts
 from latentda.checks.identifiability import undetermined, widths
-from latentda.checks.rehearsal import growth, interval_arms
+from latentda.checks.rehearsal import arm_factor, interval_arms
 from latentda.checks.verdicts import Verdict
 from latentda.core.parameters import Parameter
 from latentda.inference.analysis import Analysis
@@ -39,7 +39,7 @@ def make_intervals(
 ) -> Intervals:
     """`stretch` is rehearsal's, if there was one, and `found` are the verdicts so far."""
     median, below, above = interval_arms(analysis, level)
-    factor = torch.ones_like(median) if stretch is None else stretch * growth(analysis)
+    factor = torch.ones_like(median) if stretch is None else arm_factor(analysis, stretch)
     samples = median[:, None] + (analysis.samples - median[:, None]) * factor[:, None]
     reflected = prior.clip(2 * prior.clip(samples) - samples)  # or they would pile up on a bound
     intervals = Intervals(unknowns, prior, median - below * factor, median + above * factor, reflected, found)

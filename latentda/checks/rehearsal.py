@@ -33,7 +33,6 @@ MOST_LOG_GROWTH = 3.0
 class Worst:
     """How large each measure of the residuals gets, but for about one trial in a hundred."""
 
-    misfit: float = 0.0
     channel: float = 0.0
     value: float = 0.0
     patterns: Tensor | float = 0.0
@@ -65,7 +64,19 @@ def interval_arms(analysis: Analysis, level: float) -> tuple[Tensor, Tensor, Ten
     return median, (median - low).clamp_min(1e-12), (high - median).clamp_min(1e-12)
 
 
-def growth(analysis: Analysis) -> Tensor:
+def arm_factor(analysis: Analysis, stretch: Tensor) -> Tensor:
+    """(problem, unknown). The `stretch` acts on the share of the variance that rehearsal knows of."""
+    share = analysis.rehearsed_share
+    return (share * (stretch * _growth(analysis)).square() + 1 - share).sqrt()
+
+
+def _least_stretch(analysis: Analysis, factor: Tensor) -> Tensor:
+    """The inverse of `arm_factor`."""
+    share = analysis.rehearsed_share
+    return ((factor.square() - 1 + share) / share).clamp_min(0).sqrt() / _growth(analysis)
+
+
+def _growth(analysis: Analysis) -> Tensor:
     """(problem, 1): a factor on the arms, because residuals larger than expected go with larger errors."""
     return misfit_level(analysis.z, analysis.trusted).clamp(0, MOST_LOG_GROWTH).exp()[:, None]
 
@@ -97,12 +108,11 @@ def rehearse(
     terms = [
         _simulate(each, forward, truth) for each, forward in zip(trials.experiments, forwards, strict=True)
     ]
-    observed = trials.gather([values for _, values in terms])[:, 0] + _draw_noise(
-        trials, true_noise[turn], random
-    )
+    values = trials.gather([values for _, values in terms])[:, 0]
+    measured = trials.measured.of(values, true_noise[turn], _draw_normal(trials, random), random)
     trials = replace(
-        trials,
-        observed=observed.where(trials.noise.isfinite(), 0),
+        trials.reading(measured.at_first()),
+        measured=measured,
         prior=like.prior.around(truth, default, random),
         experiments=[experiments for experiments, _ in terms],
     )
@@ -112,7 +122,7 @@ def rehearse(
     median, below, above = interval_arms(analysis, level)
     return Rehearsal(
         runs=count,
-        scores=((median - truth) / below).maximum((truth - median) / above) / growth(analysis),
+        scores=_least_stretch(analysis, ((median - truth) / below).maximum((truth - median) / above)),
         error=(analysis.solution.estimate - truth).abs().mean(0),
         worst=_worst(analysis, like.instruments.channels),
     )
@@ -141,19 +151,20 @@ def _simulate(experiments: Experiments, forward: Forward, truth: Tensor) -> tupl
     return replace(experiments, forward=without), without.simulate(parameters)[:, None]
 
 
-def _draw_noise(trials: Task, variance: Tensor, random: Generator) -> Tensor:
-    normal = torch.randn(variance.shape, generator=random, dtype=torch.float64).to(variance)
+def _draw_normal(trials: Task, random: Generator) -> Tensor:
+    """(trial, value), with the noise's stated correlation."""
+    normal = torch.randn(trials.observed.shape, generator=random, dtype=torch.float64).to(trials.observed)
     parts = [
         part if correlation is None else part @ torch.linalg.cholesky(correlation).T
         for part, correlation in zip(
             trials.split(normal[:, None]), trials.instruments.correlations, strict=True
         )
     ]
-    return trials.gather(parts)[:, 0] * variance.sqrt()
+    return trials.gather(parts)[:, 0]
 
 
 def _worst(analysis: Analysis, channels: Tensor) -> Worst:
-    z, seen = analysis.z, analysis.variance.isfinite()
-    measures = misfit_level(z, seen), channel_excess(z, seen, channels).amax(1), z.abs().amax(1)
-    misfit, channel, value = (float(measure.quantile(REHEARSED_QUANTILE)) for measure in measures)
-    return Worst(misfit, channel, value, analysis.patterns.quantile(REHEARSED_QUANTILE, 0))
+    z, seen = analysis.outlying, analysis.variance.isfinite()
+    measures = channel_excess(z, seen, channels).amax(1), z.abs().amax(1)
+    channel, value = (float(measure.quantile(REHEARSED_QUANTILE)) for measure in measures)
+    return Worst(channel, value, analysis.patterns.quantile(REHEARSED_QUANTILE, 0))

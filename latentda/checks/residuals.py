@@ -10,7 +10,7 @@ from latentda.checks import thresholds, verdicts
 from latentda.checks.rehearsal import Worst
 from latentda.checks.verdicts import Verdict
 from latentda.inference.analysis import Analysis
-from latentda.inference.errors.outliers import DEVIATION, channel_excess, misfit_level
+from latentda.inference.errors.outliers import channel_excess
 from latentda.inference.task import Instruments
 
 
@@ -18,21 +18,26 @@ def judge_residuals(
     analysis: Analysis, instruments: Instruments, describe: Callable[[int], str], worst: Worst
 ) -> Iterator[tuple[int, Verdict]]:
     """Each verdict with its problem. `describe` names what measured a value."""
-    z, seen = analysis.z, analysis.variance.isfinite()
-    wild = _wild_values(z, seen, instruments.channels, worst)
+    seen = analysis.variance.isfinite()
+    residual = (analysis.z * analysis.variance.sqrt()).where(seen, 0)
+    wild = _wild_values(analysis.outlying, seen, instruments.channels, worst)
     total, broken = (_count_sensors(mask, instruments.sensors) for mask in (seen, wild))
-    excused = (broken <= (thresholds.MOST_BROKEN_SHARE * total).clamp_min(1)) & (
-        total >= thresholds.FEWEST_SENSORS
-    )
-    large = _too_large(z, seen & ~(wild & excused[:, None]), worst) | (~excused & (broken > 0))
+    few = broken <= (thresholds.MOST_BROKEN_SHARE * total).clamp_min(1)
+    excused = few & (total >= thresholds.FEWEST_SENSORS)
+    share = _unexplained_share(analysis, instruments, residual, seen & ~(wild & excused[:, None]))
+    large = ~(share <= thresholds.MISFIT_SHARE) | (~excused & (broken > 0))
     limits = (
-        torch.tensor(thresholds.PATTERN_LIMITS).to(z).clamp_min(thresholds.PATTERN_MARGIN * worst.patterns)
+        torch.tensor(thresholds.PATTERN_LIMITS)
+        .to(share)
+        .clamp_min(thresholds.PATTERN_MARGIN * worst.patterns)
     )
     misfit = large | (analysis.patterns > limits).any(1) | _vast_noise(analysis, instruments)
 
     for problem in misfit.nonzero()[:, 0].tolist():
-        size = float(z[problem, seen[problem]].square().mean().sqrt())
-        yield problem, verdicts.misfit(size if large[problem] else None)
+        yield (
+            problem,
+            verdicts.misfit(float(share[problem]) if share[problem] > thresholds.MISFIT_SHARE else None),
+        )
     for problem in (~misfit & (broken > 0)).nonzero()[:, 0].tolist():
         values = wild[problem].nonzero()[:, 0].cpu().numpy()
         firsts = values[np.unique(instruments.channels.cpu().numpy()[values], return_index=True)[1]]
@@ -45,9 +50,26 @@ def _wild_values(z: Tensor, seen: Tensor, channels: Tensor, worst: Worst) -> Ten
     return by_channel | (z.abs() > thresholds.WILD_VALUE.given(worst.value))
 
 
-def _too_large(z: Tensor, counted: Tensor, worst: Worst) -> Tensor:
-    chance = thresholds.MISFIT_DEVIATIONS * DEVIATION * counted.sum(1).clamp_min(1).rsqrt()
-    return ~(misfit_level(z, counted) <= thresholds.MISFIT_ALLOWANCE + chance.clamp_min(worst.misfit))
+def _unexplained_share(
+    analysis: Analysis, instruments: Instruments, residual: Tensor, counted: Tensor
+) -> Tensor:
+    """(problem,): the size of the residuals beyond noise and surrogate error, as a share of the signal's."""
+    outputs, weights = instruments.outputs, counted.to(residual)
+
+    def mean(values: Tensor) -> Tensor:
+        sums = values.new_zeros(2, len(values), len(instruments.spread))
+        sums.index_add_(2, outputs, torch.stack([values.where(counted, 0), weights]))
+        return (sums[0] / sums[1].clamp_min(1))[:, outputs]
+
+    fit = analysis.closest.to(residual)
+    # How much the fit varies over the readings; or, if more, how much such a value varies between runs.
+    signal = mean((fit - mean(fit)).square()).maximum(
+        mean(fit.square()).minimum(instruments.spread[outputs].square())
+    )
+    usual = analysis.variance - analysis.systematic.variance()
+    excess = mean(residual.square() - thresholds.MISFIT_VARIANCES * usual).clamp_min(0)
+    shares = (excess / signal.clamp_min(torch.finfo(signal.dtype).tiny)).where(counted, 0)
+    return (shares.sum(1) / weights.sum(1).clamp_min(1)).sqrt()
 
 
 def _vast_noise(analysis: Analysis, instruments: Instruments) -> Tensor:

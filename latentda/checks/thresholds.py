@@ -31,12 +31,12 @@ FEWEST_SENSORS = 3
 """Of two that disagree, neither can be blamed."""
 
 # misfit
-MISFIT_ALLOWANCE = 0.15
-"""The log of the factor by which residuals may exceed their stated size: noise is rarely known better."""
-MISFIT_DEVIATIONS = 4.0
-"""And so many standard errors more, which matter where values are few."""
-PATTERN_LIMITS, PATTERN_MARGIN = (4.5, 4.5, 12.0), 1.6
-"""For each of `patterns`: standard deviations for the first two, and -2 log likelihood ratio for the last."""
+MISFIT_SHARE = 0.4
+"""Of the signal. A slightly wrong sensor or simulator leaves less; another flow or unit, about all."""
+MISFIT_VARIANCES = 2.0
+"""Residuals count towards that share only beyond this many variances of noise and surrogate error."""
+PATTERN_LIMITS, PATTERN_MARGIN = (4.5, 12.0), 1.6
+"""For each of `patterns`: standard deviations, and -2 log likelihood ratio."""
 VAST_NOISE, FEW_VALUES = 3.0, 30
 """Where an output's values are too few to show a pattern, its noise may be this many times its spread."""
 
@@ -60,3 +60,11 @@ LOOSE_WIDTH, TIED_WIDTH = 0.5, 0.2
 TIED_GAIN = 3.0
 """An unknown is tied to others if it would be this many times better known were they given."""
 TIED_CORRELATION = 0.8
+
+# Findings, which leave the status as it is
+FINDING_LOG_FACTOR = 4.0
+"""Of the evidence for a systematic error. With less, it is counted but not announced."""
+FINDING_SHARE = 0.25
+"""Of all that systematic errors explain. A source with less may be standing in for another."""
+FINDING_DEVIATIONS = 4.0
+"""Of a single number from its fit."""

@@ -51,11 +51,11 @@ PLAIN_COST = Verdict(
 
 
 def misfit(size: float | None) -> Verdict:
-    """With the `size` of the residuals, if that is what is wrong with them."""
+    """With the `size` of the residuals beside the signal, if that is what is wrong."""
     finding = (
         "The readings differ from the best fit in a pattern that noise does not make"
         if size is None
-        else f"The best fit leaves residuals {size:.3g} times what noise and surrogate error explain"
+        else f"The best fit misses the readings by {size:.0%} of its own variation"
     )
     mend = (
         "Check the units, the order of the columns, the known values and noise_std, and that this is "

@@ -40,6 +40,9 @@ class Measurements:
     dimensions: dict[str, str] | None = None
     correlation_length: float = 0.0
     correlation_duration: float = 0.0
+    distribution: str = "normal"
+    trials: int | None = None
+    tolerance: Any = None
 
 
 @dataclass

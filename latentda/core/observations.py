@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from latentda.core.errors import InputError
+from latentda.core.noise import NoiseLaw, NoiseStd, Tolerance, check_noise_std, check_tolerance
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 FieldFunction = Callable[[dict[str, "Tensor"]], "Tensor"]
-NoiseStd = float | Mapping[str, float] | None
-"""A standard deviation in the field's units: one for all fields, one per field, or None to estimate it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +36,8 @@ class Readings:
     """(row,): the user's name for the sensor, where the source gives one."""
     lines: np.ndarray | None = None
     """(row,): the line in the source file, for messages."""
+    below: np.ndarray | None = None
+    """(row, field): true where the value is a detection limit, which the reading was below."""
 
 
 @dataclass(frozen=True)
@@ -73,9 +74,12 @@ class Observations:
     """Whether a column named after a parameter is a known value, as in a table but not beside fields."""
     read_again: Callable[[Collection[str]], "Observations"] | None = None
     """Only a model can tell that a column `y` is an output. This takes the columns named as values."""
+    law: NoiseLaw = field(default_factory=NoiseLaw)
+    tolerance: Tolerance = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_noise_std(self.noise_std)
+        check_tolerance(self.tolerance)
         if min(self.correlation.length, self.correlation.duration) < 0:
             raise InputError("The noise's correlation length and duration must not be negative.")
 
@@ -121,13 +125,3 @@ class DerivedObservations:
     @property
     def cases(self) -> tuple[str, ...]:
         return tuple(map(str, range(len(self.table()))))
-
-
-def check_noise_std(noise_std: NoiseStd) -> None:
-    if noise_std is None:
-        return
-    for value in noise_std.values() if isinstance(noise_std, Mapping) else [noise_std]:
-        if not (isinstance(value, int | float | np.number) and 0 <= value < np.inf):
-            raise InputError(
-                f"noise_std is {value!r}: give a standard deviation of zero or more, in the field's units."
-            )

@@ -1,16 +1,14 @@
 """Patterns in standardised residuals z (case, value) that noise does not make, however large it is.
 
-They matter most when the noise is estimated, because the estimate then swallows any misfit's size.
+They judge readings whose noise is estimated, because the estimate swallows the size of any misfit.
 """
 
 import torch
 from torch import Tensor
 
 
-def patterns(
-    z: Tensor, signal: Tensor, weights: Tensor, estimated: Tensor, fields: Tensor, channels: Tensor
-) -> Tensor:
-    """(case, 3). `weights` standardise values, and are zero where they are not trusted.
+def patterns(z: Tensor, signal: Tensor, weights: Tensor, estimated: Tensor, fields: Tensor) -> Tensor:
+    """(case, 2). `weights` standardise values, and are zero where they are not to be judged.
 
     `signal` is the prediction, and `estimated` the share of each variance that is estimated noise.
     """
@@ -22,14 +20,9 @@ def patterns(
     # In standard deviations: a wrong unit, sign or column makes residuals follow the prediction.
     scaled = (by_field(z * signal).abs() / by_field(signal.square()).sqrt()).nan_to_num(0).amax(1)
 
-    # In standard deviations: another flow makes each residual resemble the next in time or space.
-    ordered = (z.clamp(-2, 2) * estimated.sqrt())[:, (fields * len(fields) + channels).argsort(stable=True)]
-    products = ordered[:, 1:] * ordered[:, :-1]
-    serial = (products.sum(1) / products.square().sum(1).clamp_min(1).sqrt()).nan_to_num(0)
-
     # As -2 log likelihood ratio: shuffled or stuck readings are nearer their mean than the best fit.
     readings, counted = signal - z, (weights > 0).to(z)
     mean = (by_field(readings * weights) / by_field(weights.square())).nan_to_num(0)
     scatter = by_field((readings - mean[:, fields] * weights).square() + counted * (1 - estimated))
     unexplained = (by_field(counted) - 1) * (by_field(z.square()) / scatter).log()
-    return torch.stack([scaled, serial, unexplained.nan_to_num(0).amax(1)], 1)
+    return torch.stack([scaled, unexplained.nan_to_num(0).amax(1)], 1)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from latentda.core.batch import Batch, Rows
 from latentda.inference.background import Background
+from latentda.inference.differences import inward_steps, stencil
 from latentda.inference.errors.covariance import Covariance
 from latentda.inference.experiments import Experiments
 
@@ -96,16 +97,6 @@ class Solution(Batch):
     converged: Tensor  # (problem,)
     costs: Tensor  # (problem, iteration), NaN once a problem has stopped
     samples: Tensor | None = None  # (problem, sample, unknown), from the methods that sample
-
-
-def inward_steps(at: Tensor, size: float) -> Tensor:
-    """Towards the middle of each range, so that a difference never leaves it."""
-    return torch.full_like(at, size).copysign_(0.5 - at)
-
-
-def stencil(at: Tensor, steps: Tensor) -> Tensor:
-    """(row, 1 + coordinate, coordinate): a point, and then a step from it along each coordinate."""
-    return torch.cat([at[:, None], at[:, None] + steps.diag_embed()], 1)
 
 
 def _difference_products(residuals: Tensor) -> Tensor:

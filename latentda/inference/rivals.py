@@ -33,14 +33,13 @@ def best_of_starts(task: Task) -> tuple[Settled, Rivals]:
     alive &= ~_repeats_an_earlier(points, alive)
 
     attempts = task[alive.nonzero()[:, 0]]
-    cost_moves = task.robust or task.unstated.any()
-    settled = (settle if cost_moves else cost_at)(attempts, points[alive])
+    settled = (cost_at if task.has_fixed_errors else settle)(attempts, points[alive])
     if len(attempts) == len(task):
         return settled, Rivals.none(settled.pilot)
 
     points[alive] = settled.pilot
     deviance = torch.full_like(points[..., 0], torch.inf)
-    deviance[alive] = _deviance(attempts, settled).nan_to_num(torch.inf, torch.inf)
+    deviance[alive] = _deviance(settled).nan_to_num(torch.inf, torch.inf)
     lowest, best = deviance.min(1, True)
     attempt_of_start = (alive.flatten().cumsum(0) - 1).view_as(alive)
     handicap = (deviance - lowest).scatter(1, best, torch.inf)
@@ -52,9 +51,9 @@ def _repeats_an_earlier(points: Tensor, alive: Tensor) -> Tensor:
     return (same & alive[:, None]).tril(-1).any(-1)
 
 
-def _deviance(task: Task, settled: Settled) -> Tensor:
+def _deviance(settled: Settled) -> Tensor:
     """-2 log posterior, up to a constant, with each solution's own variances."""
-    at = settled.pilot[:, None]
+    task, at = settled.task, settled.pilot[:, None]
     squared = (task.predict(at)[:, 0] - task.observed).square() / settled.variance
     likelihood = (FREEDOM + 1) * (squared / FREEDOM).log1p() + settled.variance.log().nan_to_num(posinf=0)
     return likelihood.sum(1) + task.prior.residual(at).square().sum((1, 2))

@@ -3,8 +3,8 @@
 The values of a problem are those of each of its experiments in turn, term by term.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -13,6 +13,8 @@ from latentda.core.batch import Batch
 from latentda.inference.background import Background
 from latentda.inference.errors.component import Component
 from latentda.inference.errors.covariance import error_covariance
+from latentda.inference.errors.readings import Gaussian, Measured
+from latentda.inference.errors.systematic.geometry import Geometry
 from latentda.inference.experiments import Experiments
 from latentda.inference.problem import Problem, Term
 
@@ -27,18 +29,31 @@ class Instruments:
     spread: Tensor  # (output,)
     time_ranks: Sequence[Tensor]  # for each term, (value of one experiment,)
     correlations: Sequence[Tensor | None]  # for each term, the noise's, between the values of one experiment
+    geometries: Sequence[Geometry]
+    """For each term, or none if systematic errors are not to be learnt."""
+    tolerances: Mapping[str, Tensor]
+    """(output,) for each systematic error that the user declared."""
 
 
 @dataclass(frozen=True, eq=False)
 class Task(Batch):
-    observed: Tensor  # (problem, value), zero in gaps
-    noise: Tensor  # (problem, value): the variance stated, infinite in gaps
-    unstated: Tensor  # (problem, value): how much of its output's unstated noise variance each value has
+    observed: Tensor  # (problem, value). These three are the `Gaussian` form of what was `measured`.
+    noise: Tensor
+    unstated: Tensor
+    measured: Measured
     prior: Background
     experiments: list[Experiments]
     instruments: Instruments
     robust: bool
     """Whether to resist outliers and heavy tails, as the paper's cost does not."""
+
+    def reading(self, gaussian: Gaussian) -> "Task":
+        return replace(self, observed=gaussian.observed, noise=gaussian.noise, unstated=gaussian.unstated)
+
+    @property
+    def has_fixed_errors(self) -> bool:
+        """Whether R is the same wherever the answer lies."""
+        return not self.robust and self.measured.is_fixed and not self.unstated.any()
 
     @property
     def is_joint(self) -> bool:

@@ -1,20 +1,23 @@
 """Sorting cases into groups that share their sites, each of which is solved as one batch."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 
 import numpy as np
 
 from latentda.core.errors import InputError, abridged
 from latentda.core.layout import OutputLayout
-from latentda.core.observations import DerivedObservations, NoiseCorrelation, Observations, Readings
+from latentda.core.noise import NoiseLaw
+from latentda.core.observations import DerivedObservations, Observations, Readings
 from latentda.emulation.held_out import HeldOut
 from latentda.observing.matching import Columns
 from latentda.observing.operators import FunctionOperator, Operator
 from latentda.observing.places import checked_places, without_copies
 from latentda.observing.sites import MOST_VALUES, Sites, fluid_stencil, unique_rows
+from latentda.observing.stated_correlation import stated_correlation
+from latentda.observing.values import ValueTable
 
 Places = list[tuple[list[int], np.ndarray]]
 """Cases, with the time, repeat and position of each of the rows that they share."""
@@ -28,16 +31,16 @@ class Group:
     """Given the order of its interpolation in time."""
     key: object
     """Equal for groups whose operators are."""
-    observed: np.ndarray  # (case, value), zero in gaps
-    noise: np.ndarray  # (case, value): the variance stated, infinite in gaps
-    unstated: np.ndarray  # (case, value): how much of its output's unstated noise variance each value has
+    table: ValueTable
     correlation: np.ndarray | None = None  # (value, value)
+    tolerances: Mapping[str, np.ndarray] = field(default_factory=dict)  # (output,) each
+    law: NoiseLaw = field(default_factory=NoiseLaw)
 
 
 def group_cases(
     observations: Observations, columns: Columns, layout: OutputLayout, held_out: HeldOut | None
 ) -> list[Group]:
-    """Given the `held_out` runs that will correct the model, very many values are thinned by averaging."""
+    """With `held_out` runs to correct the model, or with correlated noise, very many values are averaged."""
     if not layout.is_field(columns.output).all():
         readings = tuple(without_copies(one, columns, layout) for one in observations.readings)
         observations = replace(observations, readings=readings)
@@ -54,14 +57,14 @@ def derived_group(observations: DerivedObservations, layout: OutputLayout) -> Gr
     values, times = observations.table(), layout.frame_times
     if observations.times is not None:
         layout.check_times(times := np.atleast_1d(np.asarray(observations.times, float)), "times")
-    size, gaps = values.shape[1], np.isnan(values)
-    given = np.nan if observations.noise_std is None else np.reshape(observations.noise_std, -1)
-    noise = np.broadcast_to(given, values.shape).astype(float) ** 2
+    size = values.shape[1]
+    noise_std = np.asarray(
+        np.nan if observations.noise_std is None else observations.noise_std, float
+    ).ravel()
     sites = Sites(np.zeros(size), np.zeros((size, 0)), np.zeros(size, int), np.arange(size), derived=True)
     operator = partial(FunctionOperator, observations.operator, layout, times, size)
-    variances = np.where(gaps, np.inf, np.nan_to_num(noise)), (np.isnan(noise) & ~gaps).astype(float)
     # The function may read state that has changed since the last call, so nothing about it is cached.
-    return Group(list(range(len(values))), sites, operator, object(), np.nan_to_num(values), *variances)
+    return Group(list(range(len(values))), sites, operator, object(), ValueTable.gaussian(values, noise_std))
 
 
 def _shared_places(observations: Observations, columns: Columns, layout: OutputLayout) -> Places:
@@ -117,7 +120,8 @@ def _groups(
 
     # Averages differ with the gaps in them, so cases with other gaps are then other groups. So are cases
     # whose times other runs reach, or one late reading would leave all cases with few runs to learn from.
-    thinned = held_out is not None and len(sites) > MOST_VALUES
+    stated = observations.correlation
+    thinned = len(sites) > MOST_VALUES and (held_out is not None or bool(stated.length or stated.duration))
     alike: dict[tuple[bytes, bytes], list[tuple[int, np.ndarray]]] = defaultdict(list)
     for case in rows:
         seen = np.isfinite(spread_out(case, observations.readings[case].values))
@@ -125,30 +129,48 @@ def _groups(
         kind = np.packbits(seen).tobytes() if thinned else b"", _reaching(held_out, layout, sites.times[seen])
         alike[kind].append((case, np.packbits(seen & fluid)))
 
-    default_noise = np.tile(columns.noise_std, len(first))[order]
+    def table_of(case: int, kept: np.ndarray) -> ValueTable:
+        one = observations.readings[case]
+        values, own, below = (spread_out(case, each)[kept] for each in (one.values, one.noise_std, one.below))
+        default, relative = (
+            each[order[kept] % len(each)] for each in (columns.noise_std, columns.relative_noise)
+        )
+        _require_possible(values, below == 1, observations, one.case)
+        table = ValueTable.gaussian(values[None], np.where(np.isnan(own), default, own))
+        table = replace(table, relative=(relative**2 * np.isnan(own))[None])
+        return table if one.below is None else table.with_limits(below == 1, sites.outputs[kept])
+
     for members in alike.values():
         kept = np.flatnonzero(np.unpackbits(np.bitwise_or.reduce([seen for _, seen in members])))
-        chosen = sites[kept]
-        correlation = _correlation(chosen, observations.correlation, observations.source)
+        cases, chosen = [case for case, _ in members], sites[kept]
         bins = chosen.bins(MOST_VALUES) if thinned else np.arange(len(kept))
-        counts, tables = np.bincount(bins), []
-        for case, _ in members:
-            one = observations.readings[case]
-            values, noise = spread_out(case, one.values)[kept], default_noise[kept]
-            if one.noise_std is not None:
-                own = spread_out(case, one.noise_std)[kept]
-                noise = np.where(np.isnan(own), noise, own)
-            gaps = ~np.isfinite(values)
-            variance = np.where(gaps, np.inf, np.where(np.isnan(noise), 0, noise**2))
-            sums = (
-                np.bincount(bins, each)
-                for each in (np.where(gaps, 0, values), variance, np.isnan(noise) & ~gaps)
-            )
-            tables.append([total / counts**power for total, power in zip(sums, (1, 2, 2), strict=True)])
-        observed, variances, unstated = np.stack(tables, 1)
+        table = ValueTable.stacked([table_of(case, kept).average(bins, observations.law) for case in cases])
+        correlation, factor = stated_correlation(chosen, bins, stated)
+        table = replace(
+            table, **{name: getattr(table, name) * factor for name in ("stated", "unstated", "relative")}
+        )
         operator, key = partial(chosen.operator, layout, bins), (chosen.digest(), thinned)
-        cases = [case for case, _ in members]
-        yield Group(cases, chosen.averaged(bins), operator, key, observed, variances, unstated, correlation)
+        yield Group(
+            cases,
+            chosen.averaged(bins),
+            operator,
+            key,
+            table,
+            correlation,
+            columns.tolerances,
+            observations.law,
+        )
+
+
+def _require_possible(values: np.ndarray, below: np.ndarray, observations: Observations, case: str) -> None:
+    law, where = observations.law, f"{observations.source}, case {case}"
+    if law.is_count and below.any():
+        raise InputError(f"{where}: a count cannot be below a detection limit. Leave that reading out.")
+    impossible, rule = law.impossible(values)
+    if impossible.any():
+        raise InputError(
+            f"{where} has the reading {values[impossible][0]:g}, but {law.distribution} ones are {rule}."
+        )
 
 
 def _reaching(held_out: HeldOut | None, layout: OutputLayout, times: np.ndarray) -> bytes:
@@ -205,22 +227,3 @@ def _require_usable(
             f"{source}: case {readings.case} has no usable value of {abridged(layout.outputs)}. "
             "Add a measurement, or remove the case."
         )
-
-
-def _correlation(sites: Sites, correlation: NoiseCorrelation, source: str) -> np.ndarray | None:
-    if not (correlation.length or correlation.duration):
-        return None
-    if len(sites) > MOST_VALUES:
-        raise InputError(
-            f"{source} has {len(sites):,} values per case, but correlated noise is limited to "
-            f"{MOST_VALUES:,}. "
-            "Thin the readings to about one per correlation length and duration."
-        )
-    matrix = (sites.outputs[:, None] == sites.outputs).astype(float)
-    for points, reach in (
-        (sites.positions, correlation.length),
-        (sites.times[:, None], correlation.duration),
-    ):
-        distance = np.linalg.norm(points[:, None] - points, axis=-1)
-        matrix *= np.exp(-distance / reach) if reach else distance == 0
-    return matrix * (1 - 1e-6) + 1e-6 * np.eye(len(sites))  # repeated readings must not make it singular

@@ -9,6 +9,7 @@ import numpy as np
 from latentda.core.domain import AXES
 from latentda.core.errors import InputError, abridged, require_known
 from latentda.core.layout import OutputLayout
+from latentda.core.noise import Deviation, NoiseStd
 from latentda.core.observations import Observations
 from latentda.core.parameters import ParameterSpace
 from latentda.core.units import require_same_units
@@ -23,6 +24,9 @@ class Columns:
     output: np.ndarray
     noise_std: np.ndarray
     """NaN where it is to be estimated."""
+    relative_noise: np.ndarray
+    tolerances: dict[str, np.ndarray]
+    """For each of the model's outputs."""
     parameters: dict[str, int]
     """The columns that give known values instead."""
     ignored: list[str]
@@ -64,16 +68,29 @@ def match_columns(observations: Observations, layout: OutputLayout, space: Param
     units = {model_name(name) or name: unit for name, unit in observations.units.items()}
     require_same_units(units, layout.units, observations.source)
 
-    noise = observations.noise_std
-    if isinstance(noise, Mapping):
-        by_output = {model_name(name) or name: value for name, value in noise.items()}
-        require_known("output", by_output, layout.outputs, "noise_std")
-    else:
-        by_output = {} if noise is None else dict.fromkeys(layout.outputs, noise)
+    def by_output(given: NoiseStd, setting: str, default: Deviation) -> np.ndarray:
+        """(output, absolute and relative)."""
+        if not isinstance(given, Mapping):
+            return np.tile(default if given is None else Deviation.of(given), (len(place), 1))
+        named = {model_name(name) or name: Deviation.of(value) for name, value in given.items()}
+        require_known("output", named, layout.outputs, setting)
+        return np.array([named.get(name, default) for name in layout.outputs], float)
+
+    # Counts state their own noise.
+    noise = by_output(
+        observations.noise_std, "noise_std", Deviation(0 if observations.law.is_count else np.nan, 0)
+    )
+    output = np.array([place[name] for name in outputs.values()])
+    tolerances = {
+        kind: by_output(given, f"tolerance.{kind}", Deviation(0, 0)).sum(1)
+        for kind, given in observations.tolerance.items()
+    }
     return Columns(
         source=list(outputs),
-        output=np.array([place[name] for name in outputs.values()]),
-        noise_std=np.array([by_output.get(name, np.nan) for name in outputs.values()], float),
+        output=output,
+        noise_std=noise[output, 0],
+        relative_noise=noise[output, 1],
+        tolerances={kind: sizes for kind, sizes in tolerances.items() if sizes.any()},
         parameters={name: index for index, name in matched.items() if index not in outputs},
         ignored=[name for index, name in enumerate(observations.fields) if index not in matched],
     )

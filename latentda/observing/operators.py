@@ -45,7 +45,7 @@ class LinearOperator:
     ) -> None:
         self.between_frames, self.scales = between_frames, scales
         used, rank = np.unique(frames, return_inverse=True)
-        self.frames, self.size = torch.from_numpy(used), int(targets.max()) + 1
+        self.frames, self.size = torch.from_numpy(used), len(scales.logged)
         # A term is all that one observed value takes from one frame.
         key = rank * self.size + targets
         order = np.argsort(key, kind="stable")

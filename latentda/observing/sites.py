@@ -1,7 +1,9 @@
 """Where and when single values are measured, and the operator that reads them from a model's frames."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +15,7 @@ from latentda.observing.operators import AverageOfLogged, LinearOperator, Operat
 MOST_VALUES = 2048
 """Past this, neighbouring values are averaged. They share their surrogate error, so little is lost."""
 FEWEST_TIME_BINS = 8
+_COLUMNS = "times", "positions", "outputs", "sensors"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,15 +41,21 @@ class Sites:
             moments = layout.frame_times[[layout.number_frame]] if layout.is_number(output) else times
             place, moment = np.indices((len(places), len(moments))).reshape(2, -1)
             sensors = place if layout.is_field(output) else place + len(positions) + output
-            parts.append((moments[moment], places[place], np.full(len(place), output), sensors))
-        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))  # type: ignore[arg-type]
+            parts.append(cls(moments[moment], places[place], np.full(len(place), output), sensors))
+        return cls.joined(parts)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Sites"]) -> "Sites":
+        columns: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS
+        }
+        return replace(parts[0], **columns)
 
     def __len__(self) -> int:
         return len(self.times)
 
     def __getitem__(self, rows: np.ndarray) -> "Sites":
-        members = {name: getattr(self, name)[rows] for name in ("times", "positions", "outputs", "sensors")}
-        return replace(self, **members)
+        return replace(self, **{name: getattr(self, name)[rows] for name in _COLUMNS})
 
     def digest(self) -> bytes:
         columns = self.times, self.positions, self.outputs, self.sensors
@@ -66,13 +75,13 @@ class Sites:
         place = ", ".join(f"{coordinate:.4g}" for coordinate in self.positions[value])
         return f"{layout.outputs[output]} at {name}({place})"
 
-    def bins(self, most: int) -> np.ndarray:
+    def bins(self, most: int, fewest_times: int = FEWEST_TIME_BINS) -> np.ndarray:
         """For each value, which of about `most` averages it joins. Sensors stay apart unless very many."""
         if len(self) <= most:
             return np.arange(len(self))
         times, time = np.unique(self.times, return_inverse=True)
         _, first, sensor = np.unique(self.sensors, return_index=True, return_inverse=True)
-        time_bins = min(len(times), max(most // (self.channels().max() + 1), FEWEST_TIME_BINS))
+        time_bins = min(len(times), max(most // (self.channels().max() + 1), fewest_times))
         sensors_per_output = np.bincount(self.outputs[unique_rows(np.c_[self.sensors, self.outputs])[0]])
         budget = most // max((sensors_per_output > 1).sum(), 1)
         cell = _cells(self.positions[first], max(budget // time_bins, 1))[sensor]
@@ -89,14 +98,19 @@ class Sites:
 
     def operator(self, layout: OutputLayout, bins: np.ndarray, order: int = 3) -> Operator:
         """Linear in space, over the points that are not solid, and of the given `order` in time."""
-        averaged = self._linear_operator(layout, bins, order)
+        averaged = self.linear_operator(layout, bins, order, 1 / np.bincount(bins)[bins])
         if averaged.size == len(self) or not averaged.scales.any_logged:
             return averaged
-        return AverageOfLogged(averaged, self._linear_operator(layout, np.arange(len(self)), order), bins)
+        return AverageOfLogged(
+            averaged, self.linear_operator(layout, np.arange(len(self)), order, np.ones(len(self))), bins
+        )
 
-    def _linear_operator(self, layout: OutputLayout, bins: np.ndarray, order: int) -> LinearOperator:
+    def linear_operator(
+        self, layout: OutputLayout, bins: np.ndarray, order: int, factors: np.ndarray
+    ) -> LinearOperator:
+        """Each bin is the sum of its values, times their `factors`."""
         points, weights = fluid_stencil(layout, self.positions, self.outputs)
-        weights = weights / np.bincount(bins)[bins, None]
+        weights = weights * factors[:, None]
         value, corner = np.nonzero(weights)
         times, time = np.unique(self.times, return_inverse=True)
         frames, shares = layout.frame_weights(times, order)

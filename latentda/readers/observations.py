@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from latentda.core.errors import InputError, abridged
-from latentda.core.observations import NoiseCorrelation, NoiseStd, Observations, check_noise_std
+from latentda.core.noise import NoiseLaw, NoiseStd, Tolerance, check_noise_std
+from latentda.core.observations import NoiseCorrelation, Observations
 from latentda.readers.files import expand_pattern
 from latentda.readers.measurements.merging import merge, named_apart, renamed
 from latentda.readers.measurements.table import from_table
@@ -35,17 +36,29 @@ def read_observations(
     dimensions: dict[str, str] | None = None,
     correlation_length: float = 0.0,
     correlation_duration: float = 0.0,
+    distribution: str = "normal",
+    trials: int | None = None,
+    tolerance: Tolerance | None = None,
 ) -> Observations:
     """Read a table of measurements, or outputs in the snapshot layout.
 
     Several files are given as a pattern, a list, or a mapping from each output's name to its file.
     `positions` is a table of sensors, for a source that only names them. `field` is what a logger's columns
-    measure, where they do not say. `dimensions` is as in `DataSettings`.
+    measure, where they do not say. `dimensions` is as in `DataSettings`. With `distribution`
+    "lognormal", `noise_std` is that of the logarithm; "poisson" and "binomial" counts need none.
     """
     check_noise_std(noise_std)
     read = partial(_read_all, source, positions, field, dimensions)
     correlation = NoiseCorrelation(correlation_length, correlation_duration)
-    return replace(read(()), noise_std=noise_std, correlation=correlation, read_again=read)
+    law = NoiseLaw(distribution.lower().replace("-", "").replace("_", ""), trials)
+    return replace(
+        read(()),
+        noise_std=noise_std,
+        correlation=correlation,
+        law=law,
+        tolerance=tolerance or {},
+        read_again=read,
+    )
 
 
 def _read_all(

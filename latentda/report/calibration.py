@@ -14,7 +14,8 @@ from latentda.report.posterior import corner, estimates_by_case, most_correlated
 from latentda.report.residuals import residual_section, sensors_of
 from latentda.report.series import named_sections
 from latentda.surrogates.surrogate import unit_times
-from latentda.workflows.result import Calibration, Fit
+from latentda.workflows.fits import Fit
+from latentda.workflows.result import Calibration
 
 MOST_JOINT_CASES = 12
 

@@ -12,7 +12,7 @@ from latentda.observing.sites import Sites, unique_rows
 from latentda.report.fields import MOST_FIELDS
 from latentda.report.figures import BLUE, GREY, INK, WIDTH, add_axes, key, label, panels, png, shorten
 from latentda.report.page import Section
-from latentda.workflows.result import Fit
+from latentda.workflows.fits import Fit
 
 MOST_SIDE_BY_SIDE = 40
 MOST_DOTS = 4000

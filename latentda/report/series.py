@@ -25,8 +25,9 @@ from latentda.report.figures import (
 )
 from latentda.report.page import Section
 from latentda.report.residuals import shade_expected
+from latentda.workflows.fits import Fit
 from latentda.workflows.forecast import Forecast, forecast
-from latentda.workflows.result import Calibration, Fit
+from latentda.workflows.result import Calibration
 
 MOST_PANELS, MOST_NUMBERS, MOST_TIMES, MOST_DOTS = 12, 24, 200, 1500
 
@@ -80,7 +81,10 @@ def _bands(result: Calibration, cases: Sequence[int], outputs: Sequence[int]) ->
         result.prior_samples, (samples.shape[1], len(result.controls))
     )
     estimate[-1] = np.median(samples[-1], 0)
-    chosen = replace(posterior, cases=tuple(map(str, rows)), estimate=estimate, samples=samples)
+    traces = *(posterior.traces[case] for case in cases), None
+    chosen = replace(
+        posterior, cases=tuple(map(str, rows)), estimate=estimate, samples=samples, traces=traces
+    )
     times = None if layout.times is None else layout.times[:: -(-len(layout.times) // MOST_TIMES)]
     return forecast(
         result.model, chosen, times, outputs=[layout.outputs[n] for n in outputs], extrapolate=True

@@ -41,6 +41,8 @@ class Surrogate(nn.Module):
 
     readout: Readout
     config: dict[str, Any]
+    is_rough = False
+    """Whether it is of little use without its correction."""
 
     def features(self, parameters: Tensor, times: Tensor) -> Tensor:
         """(case, time, feature) from unit `parameters` (case, parameter) and unit `times` (time,)."""

@@ -11,6 +11,7 @@ MOST_CROSSED = 24
 
 class TrendSurrogate(Surrogate):
     weights: Tensor  # (frame, term, mode)
+    is_rough = True
 
     def __init__(self, parameters: int, frames: int, modes: int, size: int) -> None:
         super().__init__()

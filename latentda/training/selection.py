@@ -8,6 +8,7 @@ import torch
 from latentda.emulation.model import Model
 from latentda.observing.groups import Group
 from latentda.observing.sites import Sites
+from latentda.observing.values import ValueTable
 from latentda.training.settings import TrainingSettings
 from latentda.workflows.calibrator import Calibrator
 from latentda.workflows.posing import Cases
@@ -39,10 +40,8 @@ def _error(model: Model, sensors: int, settings: TrainingSettings) -> float:
     sites = Sites.product(
         layout, np.arange(len(layout.outputs)), common[:: -max(len(common) // TIMES, 1)], positions
     )
-    noise = (NOISE_SHARE * layout.spread[sites.outputs])[None] ** 2
-    group = Group(
-        [0], sites, partial(sites.operator, layout, np.arange(len(sites))), None, 0 * noise, noise, 0 * noise
-    )
+    table = ValueTable.gaussian(np.zeros((1, len(sites))), NOISE_SHARE * layout.spread[sites.outputs])
+    group = Group([0], sites, partial(sites.operator, layout, np.arange(len(sites))), None, table)
 
     calibrator = Calibrator(model)
     request = Request.checked(model, model.space.names, seed=settings.seed, device=settings.device)

@@ -13,9 +13,10 @@ from latentda.checks.verdicts import Verdict
 from latentda.core.errors import abridged
 from latentda.core.parameters import from_unit
 from latentda.inference.analysis import Analysis
+from latentda.workflows.fits import Fit, fits_of
 from latentda.workflows.posing import Posed
 from latentda.workflows.request import Request
-from latentda.workflows.result import Calibration, Fit
+from latentda.workflows.result import Calibration
 
 PRIOR_SAMPLES = 2000
 
@@ -52,7 +53,7 @@ class Solved:
             by_case(intervals.upper),
             by_case(intervals.samples),
             list(_verdicts_by_case(request, posed, intervals)),
-            list(_fits(request, posed, analysis)),
+            list(fits_of(request, posed, analysis)),
             None if rehearsal is None else rehearsal.runs,
         )
 
@@ -124,27 +125,6 @@ def _verdicts_by_case(request: Request, posed: Posed, intervals: Intervals) -> I
             yield tuple(each for each in renamed if each.controls != ())
 
 
-def _fits(request: Request, posed: Posed, analysis: Analysis) -> Iterator[Fit]:
-    outputs = ("the values",) if posed.groups[0].sites.derived else request.model.layout.outputs
-    costs, noise = analysis.solution.costs.cpu().numpy(), analysis.noise_std.cpu().numpy()
-    terms = posed.task.split(torch.stack([analysis.predicted, analysis.variance.sqrt()], 1))
-    for group, term in zip(posed.groups, terms, strict=True):
-        observed = np.where(np.isfinite(group.noise), group.observed, np.nan)
-        for row, (predicted, error_std) in enumerate(term.cpu().numpy()):
-            problem = row * len(posed.cases) // len(term)
-            estimated = {
-                outputs[n]: float(noise[problem, n]) for n in np.flatnonzero(np.isfinite(noise[problem]))
-            }
-            yield Fit(
-                group.sites,
-                observed[row],
-                predicted,
-                error_std,
-                costs[problem][np.isfinite(costs[problem])],
-                estimated,
-            )
-
-
 def _notes(request: Request, parts: Sequence[Solved], fits: Sequence[Fit]) -> Iterator[str]:
     if request.common:
         yield f"Fitted to all {len(fits)} cases together: {', '.join(request.common)}."
@@ -155,6 +135,6 @@ def _notes(request: Request, parts: Sequence[Solved], fits: Sequence[Fit]) -> It
         )
         yield f"The noise was estimated from the fit: {abridged(medians, 6)}."
     if request.model.held_out is None:
-        yield "The model has no validation runs and was taken as exact: the intervals count noise alone."
+        yield "The model has no validation runs, so no surrogate error is counted: it was taken as exact."
     elif rehearsed := [part.rehearsed_runs for part in parts if part.rehearsed_runs is not None]:
         yield f"The intervals count surrogate error, and were rehearsed on {min(rehearsed)} held-out runs."

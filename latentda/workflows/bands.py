@@ -1,4 +1,4 @@
-"""Whole runs from a calibration, with a band that counts parameter and surrogate error."""
+"""Whole runs, with a band that counts the parameters' uncertainty and the model's errors."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,6 +14,7 @@ from latentda.core.layout import OutputLayout
 from latentda.core.snapshots import Snapshots
 from latentda.emulation.model import Model
 from latentda.emulation.neighbours import nearest_runs
+from latentda.workflows.field_discrepancy import FieldDiscrepancy
 from latentda.workflows.forecast import forecast
 from latentda.workflows.posterior import Posterior
 from latentda.workflows.result import Calibration
@@ -110,24 +111,41 @@ def _field_edges(
     normal = NormalDist().inv_cdf((1 + posterior.level) / 2)
     stretch = _error_quantile(model, squared_error, posterior.level)
 
+    discrepancy = FieldDiscrepancy(model, posterior, times)
+
     @lru_cache(1)
-    def centre_and_reach(case: int) -> tuple[Tensor, Tensor]:
+    def edges(case: int) -> np.ndarray:
         unit = to_unit(posterior.estimate[case])
         draws = to_unit(np.random.default_rng(0).permutation(posterior.samples[case])[:DRAWS])
         centre, parts = (
             predictor.frames(unit)[0],
             predictor.features(draws).split(max(VALUES_AT_ONCE // size, 1)),
         )
-        spread = sum(predictor.surrogate.readout(part).sub_(centre).square_().sum(0) for part in parts)
-        error = _error_variance(model, squared_error, unit)
-        reach = (normal**2 * spread / len(draws) + stretch**2 * error).sqrt()
-        return predictor.at_times(centre, times), predictor.at_times(reach, times).abs()
+        spread = sum(predictor.surrogate.readout(part).sub_(centre).square_().sum(0) for part in parts) / len(
+            draws
+        )
+        surrogate = stretch**2 * _error_variance(model, squared_error, unit)
+        centre = predictor.at_times(centre, times)
 
-    def edge(side: int, case: int) -> np.ndarray:
-        centre, reach = centre_and_reach(case)
-        return predictor.fields(centre + side * reach)
+        def band(variance: Tensor) -> np.ndarray:
+            reach = predictor.at_times(
+                variance.expand(model.layout.frame_count, model.layout.size).sqrt(), times
+            ).abs()
+            return np.stack([predictor.fields(centre + side * reach) for side in (0, -1, 1)])
 
-    return [partial(edge, side) for side in (0, -1, 1)]
+        if (found := discrepancy(case, unit, draws)) is None:
+            return band(normal**2 * spread + surrogate)
+        shift, variance = found
+        fields = band(surrogate)
+        reach = np.sqrt((fields[1:] - fields[0]) ** 2 + normal**2 * variance)
+        return _signed(fields[0] + shift + np.stack([0 * reach[0], -reach[0], reach[1]]), model.layout)
+
+    return [partial(lambda side, case: edges(case)[side], side) for side in range(3)]
+
+
+def _signed(fields: np.ndarray, layout: OutputLayout) -> np.ndarray:
+    """Fields (..., field, point), kept from crossing zero where no run did."""
+    return layout.scales[: len(layout.fields)].signed(torch.from_numpy(fields).mT).mT.float().numpy()
 
 
 def _error_variance(model: Model, squared_error: Callable[[int], Tensor], unit: Tensor) -> Tensor:

@@ -14,16 +14,17 @@ from latentda.core.errors import InputError, abridged, require_known
 from latentda.core.observations import DerivedObservations, Observations
 from latentda.emulation.model import Model
 from latentda.inference.analysis import analyse
-from latentda.inference.errors.noise import noise_error
 from latentda.inference.methods.registry import solver_for
 from latentda.inference.methods.settings import Method
+from latentda.observing.correlations import geometry_of
 from latentda.observing.forward import Forward
 from latentda.observing.groups import Group, derived_group, group_cases
 from latentda.observing.known import KnownValues, known_by_case, known_in_columns
 from latentda.observing.matching import as_the_model_reads, match_columns
+from latentda.observing.slopes import Slopes
 from latentda.workflows.assembly import Solved, assemble
 from latentda.workflows.judging import judge
-from latentda.workflows.posing import Cases, Posed, output_spread, pose
+from latentda.workflows.posing import Cases, Posed, View, output_spread, pose
 from latentda.workflows.request import Priors, Request
 from latentda.workflows.result import Calibration
 
@@ -86,31 +87,34 @@ class Calibrator:
         )
 
     def pose(self, request: Request, groups: Sequence[Group], cases: Cases) -> Posed:
-        def forward(group: Group) -> Forward:
-            spread = torch.from_numpy(output_spread(request, group)[group.sites.outputs])
-            return self._remembered(
-                "forwards",
-                (group.key, request.corrected, request.device),
-                lambda: Forward(self.model, group.operator, spread, request.corrected, request.device),
-                max(REMEMBERED, len(groups)),
-            )
+        def view(group: Group) -> View:
+            stated = None if group.correlation is None else hash(group.correlation.tobytes())
+            key = group.key, stated, request.corrected, request.device
+            return self._remembered("views", key, lambda: _view(request, group), max(REMEMBERED, len(groups)))
 
-        return pose(request, groups, [forward(group) for group in groups], cases)
+        return pose(request, groups, [view(group) for group in groups], cases)
 
     def rehearsal(self, request: Request, posed: Posed, noise_std: Tensor) -> Rehearsal:
         """`noise_std` (problem, output) is what was estimated for the noise that was not stated."""
         task, settings = posed.task, request.settings
         # Estimated noise is rounded, so that a stream of measurements meets the same few rehearsals.
         rounded = 2 ** (noise_std.log2().nanmedian(0, True).values * 2).round().div(2)
-        noise = noise_error(task, rounded).noise
-        patterns = torch.cat([noise, task.unstated], 1)[:NOISE_PATTERNS].cpu().numpy()
+        measured = task.measured
+        noise = (
+            measured.stated + measured.unstated * rounded.nan_to_num()[:, task.instruments.outputs].square()
+        )
+        columns = noise, measured.unstated, measured.relative, measured.limit
+        patterns = torch.cat([each[:NOISE_PATTERNS] for each in columns], 1).cpu().numpy()
         distinct = {pattern.tobytes(): problem for problem, pattern in enumerate(patterns)}
         rows = torch.tensor(list(distinct.values()), device=noise.device)
-        like = replace(task[rows], prior=task.prior[torch.zeros_like(rows)])
+        # Declared errors are not drawn, so they must not be counted either.
+        instruments = replace(task.instruments, tolerances={})
+        like = replace(task[rows], prior=task.prior[torch.zeros_like(rows)], instruments=instruments)
         arrays = [group.correlation for group in posed.groups if group.correlation is not None]
         arrays += [each.known.cpu().numpy() for each in task.experiments if task.is_joint]
         key = (
             request.key,
+            posed.groups[0].law,
             *(group.key for group in posed.groups),
             hash((*distinct, *(a.tobytes() for a in arrays))),
         )
@@ -153,6 +157,17 @@ class Calibrator:
         while len(memory) > most:
             del memory[next(iter(memory))]
         return memory[key]
+
+
+def _view(request: Request, group: Group) -> View:
+    model, sites, device = request.model, group.sites, request.device
+    spread = torch.from_numpy(output_spread(request, group)[sites.outputs])
+    forward = Forward(model, group.operator, spread, request.corrected, device)
+    if not request.corrected:
+        return View(forward, None)
+    return View(
+        forward, geometry_of(sites, model.layout, group.correlation, Slopes(model, sites, device), device)
+    )
 
 
 def _require_unknown(controls: Sequence[str], common: Sequence[str], from_table: Sequence[str]) -> None:

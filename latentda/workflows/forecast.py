@@ -14,13 +14,16 @@ from latentda.core.layout import OutputLayout
 from latentda.emulation.model import Model
 from latentda.observing.forward import Forward
 from latentda.observing.sites import Sites, fluid_stencil, unique_rows
+from latentda.observing.slopes import Slopes
+from latentda.workflows.conditioning import CaseErrors, Readings, condition
 from latentda.workflows.observe import positions_inside
 from latentda.workflows.posterior import Posterior
 from latentda.workflows.result import Calibration
+from latentda.workflows.traces import Trace
 
 KEPT_SAMPLES = 100
-VALUES_PER_FORWARD = 2048
-"""Bounds memory. A value's correction does not depend on the others'."""
+VALUES_AT_ONCE = 768
+"""The simulator's error is drawn jointly over so many values, at a cost that is cubic in them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +83,8 @@ def forecast(
 ) -> Forecast:
     """By default all series and numbers and, given `positions`, the fields there.
 
-    Each sample of the posterior goes through the corrected surrogate, and gains a draw of its error.
+    Each sample of the posterior goes through the corrected surrogate, gains a draw of the errors of
+    surrogate and simulator, and is then conditioned on the readings.
     """
     posterior = calibration.posterior() if isinstance(calibration, Calibration) else calibration
     if not 0 < samples <= (most := posterior.samples.shape[1]):
@@ -96,14 +100,17 @@ def forecast(
 
     shape, kept = (len(posterior.cases), len(sites)), np.random.default_rng(0).permutation(most)[:samples]
     estimate, lower, upper, drawn = *np.empty((3, *shape)), np.empty((shape[0], samples, shape[1]))
-    for values, forward in _forwards(model, sites):
-        for case, (centre, draws) in enumerate(_draws(forward, each) for each in unit):
-            ends = np.quantile(draws, [(1 - posterior.level) / 2, (1 + posterior.level) / 2], 0)
-            estimate[case, values], drawn[case][:, values] = centre, draws[kept]
-            lower[case, values], upper[case, values] = (
-                np.minimum(ends[0], centre),
-                np.maximum(ends[1], centre),
-            )
+    for cases, readings in cases_by_readings(model, posterior):
+        for values in _chunks(model, sites):
+            draw = _Drawer(model, sites[values], readings)
+            for case in cases:
+                centre, draws = draw(unit[case], posterior.traces[case] if readings else None)
+                ends = np.quantile(draws, [(1 - posterior.level) / 2, (1 + posterior.level) / 2], 0)
+                estimate[case, values], drawn[case][:, values] = centre, draws[kept]
+                lower[case, values], upper[case, values] = (
+                    np.minimum(ends[0], centre),
+                    np.maximum(ends[1], centre),
+                )
     return Forecast(model.layout, posterior.cases, sites, estimate, lower, upper, drawn, posterior.level)
 
 
@@ -129,8 +136,19 @@ def forecast_sites(
     return sites
 
 
-def _forwards(model: Model, sites: Sites) -> Iterator[tuple[np.ndarray, Forward]]:
-    """Some of the values at a time, each corrected by all the runs that reach it."""
+def cases_by_readings(model: Model, posterior: Posterior) -> Iterator[tuple[list[int], Readings | None]]:
+    """The cases that share each layout of readings. Those that keep none have None."""
+    alike: dict[bytes, list[int]] = {}
+    traces = posterior.traces or (None,) * len(posterior.cases)
+    for case, trace in enumerate(traces):
+        alike.setdefault(b"" if trace is None else trace.sites.digest(), []).append(case)
+    for cases in alike.values():
+        trace = traces[cases[0]]
+        yield cases, None if trace is None else Readings(model, trace.sites)
+
+
+def _chunks(model: Model, sites: Sites) -> Iterator[np.ndarray]:
+    """Some of the values at a time, all of which the same runs reach."""
     kinds = np.zeros(len(sites), int)
     if model.held_out is not None and model.held_out.ragged:
         times, time = np.unique(sites.times, return_inverse=True)
@@ -140,14 +158,30 @@ def _forwards(model: Model, sites: Sites) -> Iterator[tuple[np.ndarray, Forward]
         ]
     for kind in np.unique(kinds):
         alike = np.flatnonzero(kinds == kind)
-        for values in np.array_split(alike, -(-len(alike) // VALUES_PER_FORWARD)):
-            yield values, Forward.at(model, sites[values])
+        yield from np.array_split(alike, -(-len(alike) // VALUES_AT_ONCE))
 
 
-def _draws(forward: Forward, unit: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """The values at the first of the `unit` parameters, and with their error at the others."""
-    scaled = forward.scaled(unit).double()
-    if forward.correction is not None:
-        scaled[1:] += forward.correction.draw_errors(unit[1:], torch.Generator().manual_seed(0))
-    values = forward.scales.signed(forward.scales.physical(scaled)).numpy()
-    return values[0], values[1:]
+class _Drawer:
+    """Draws of the values at some sites, case by case."""
+
+    def __init__(self, model: Model, sites: Sites, readings: Readings | None) -> None:
+        self.sites, self.readings = sites, readings
+        self.forward = Forward.at(model, sites if readings is None else Sites.joined([readings.sites, sites]))
+        self.slopes, self.scales = (
+            Slopes(model, sites, torch.device("cpu")),
+            model.layout.scales[torch.from_numpy(sites.outputs)],
+        )
+
+    def __call__(self, unit: Tensor, trace: Trace | None) -> tuple[np.ndarray, np.ndarray]:
+        """The values at the first of the `unit` parameters, and with their errors at the others."""
+        forward = self.forward
+        scaled = forward.scaled(unit).double()
+        if forward.correction is not None:
+            scaled[1:] += forward.correction.draw_errors(unit[1:], torch.Generator().manual_seed(0))
+        values = forward.scales.physical(scaled)
+        centre, draws = values[0], values[1:]
+        if self.readings is not None and trace is not None:
+            errors = CaseErrors(self.readings, trace, unit[0], centre[: len(trace.sites)])
+            samples = forward.error_samples(unit[:1], values[:1])[0]
+            centre, draws = condition(errors, self.sites, self.slopes, centre, draws, samples)
+        return self.scales.signed(centre).numpy(), self.scales.signed(draws).numpy()

@@ -10,7 +10,8 @@ import torch
 from latentda.core.domain import Domain, Grid, Stencil, fluid_weights
 from latentda.core.errors import InputError, check_seed, require_known
 from latentda.core.layout import OutputLayout
-from latentda.core.observations import Observations, Readings, check_noise_std
+from latentda.core.noise import Deviation
+from latentda.core.observations import Observations, Readings
 from latentda.core.scales import Scales
 from latentda.core.snapshots import Snapshots
 from latentda.core.times import is_geometric, lagrange_weights, within
@@ -49,16 +50,19 @@ def observe(
             blocks.append(np.array([[named[name][0] for name in numbers]]))
         values = _diagonally(blocks)
         if noise.any():
-            values += noise.astype(values.dtype) * random.standard_normal(values.shape, "f4")
+            absolute, relative = noise.T.astype(values.dtype)
+            values += (
+                absolute + relative * abs(values) if relative.any() else absolute
+            ) * random.standard_normal(values.shape, "f4")
         if times.tobytes() not in shared:
             moments = np.r_[times.repeat(len(positions)), times if series else [], [np.nan] * bool(numbers)]
             places = np.full((len(values), positions.shape[1]), np.nan)
             places[: len(times) * len(positions)] = np.tile(positions, (len(times), 1))
             shared[times.tobytes()] = None if snapshots.times is None else moments, places
         readings.append(Readings(case, *shared[times.tobytes()], values))
-    noise_std = {
-        name: std
-        for name, std in zip(names, noise.tolist(), strict=True)
+    noise_std: dict[str, float | str] = {
+        name: f"{100 * relative:f}%" if relative else absolute
+        for name, (absolute, relative) in zip(names, noise.tolist(), strict=True)
         if layout is None or name in layout.outputs
     }
     return Observations(names, tuple(readings), noise_std, units=snapshots.units, source=snapshots.source)
@@ -118,15 +122,16 @@ def _diagonally(blocks: list[np.ndarray]) -> np.ndarray:
 
 
 def noise_by_output(design: ObservationDesign, names: tuple[str, ...]) -> np.ndarray:
-    check_noise_std(noise := design.noise_std or 0.0)
+    """(output, 2): the standard deviation in the output's units, and as a share of its value."""
+    noise = design.noise_std or 0.0
     if not isinstance(noise, Mapping):
-        return np.full(len(names), float(noise))
+        return np.tile(Deviation.of(noise), (len(names), 1))
     require_known("output", noise, names, "observations.noise_std")
     if missing := [name for name in names if name not in noise]:
         raise InputError(
             f"observations.noise_std has no value for {missing[0]}. Give one, or set observations.fields."
         )
-    return np.array([noise[name] for name in names], float)
+    return np.array([Deviation.of(noise[name]) for name in names])
 
 
 def positions_inside(source: object, domain: Domain, where: str) -> np.ndarray:

@@ -86,11 +86,11 @@ def place(
     measured = tuple(design.fields or layout.outputs)
     outputs, noise = (
         np.array([layout.outputs.index(name) for name in measured]),
-        np.zeros(len(layout.outputs)),
+        np.zeros((len(layout.outputs), 2)),
     )
     noise[outputs] = noise_by_output(design, measured)
     fields, times = outputs[layout.is_field(outputs)], _times(model, design)
-    noise[fields] = np.maximum(noise, LEAST_NOISE * layout.spread)[fields]
+    noise[fields, 0] = np.maximum(noise[:, 0], LEAST_NOISE * layout.spread)[fields]
     positions, readings = _candidates(layout, outputs, times, len(names), chosen)
 
     points, runs = trial_runs(model, times)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,8 +11,11 @@ from torch import Tensor
 from latentda.core.errors import InputError
 from latentda.core.parameters import Parameter
 from latentda.inference.background import Background
+from latentda.inference.errors.readings import Measured
+from latentda.inference.errors.systematic.geometry import Geometry
 from latentda.inference.experiments import Experiments, Wiring
 from latentda.inference.task import Instruments, Task
+from latentda.observing.correlations import MOST_UNBINNED
 from latentda.observing.forward import Forward
 from latentda.observing.groups import Group
 from latentda.observing.sites import unique_rows
@@ -31,6 +35,13 @@ class Cases:
     """(case,) for each control whose default prior is moved."""
 
 
+class View(NamedTuple):
+    """The model as one group's sensors see it."""
+
+    forward: Forward
+    geometry: Geometry | None
+
+
 @dataclass(frozen=True, eq=False)
 class Posed:
     """A task, and what ties its problems, terms and unknowns to the user's cases and names."""
@@ -45,8 +56,9 @@ class Posed:
     """Without the user's own priors."""
 
 
-def pose(request: Request, groups: Sequence[Group], forwards: Sequence[Forward], given: Cases) -> Posed:
+def pose(request: Request, groups: Sequence[Group], views: Sequence[View], given: Cases) -> Posed:
     """With `request.common`, the cases of all `groups` are one problem. Without, give one group."""
+    forwards = [view.forward for view in views]
     members = np.concatenate([group.cases for group in groups])
     cases = members[None] if request.common else members[:, None]
     (problems, count), device = cases.shape, request.device
@@ -62,12 +74,6 @@ def pose(request: Request, groups: Sequence[Group], forwards: Sequence[Forward],
         )
         for group, forward, own in zip(groups, forwards, wiring.split(counts), strict=True)
     ]
-
-    def by_problem(name: str) -> Tensor:
-        return torch.as_tensor(
-            np.hstack([getattr(group, name).reshape(problems, -1) for group in groups]), device=device
-        )
-
     prior, default = (request.background(with_priors) for with_priors in (True, False))
     if count > 1:
         prior, default = prior.joint(wiring), default.joint(wiring)
@@ -77,8 +83,9 @@ def pose(request: Request, groups: Sequence[Group], forwards: Sequence[Forward],
             prior.mean[:, columns] = control.to_unit(torch.tensor(given.centres[control.name][cases])).to(
                 device
             )
-    readings = by_problem("observed"), by_problem("noise"), by_problem("unstated")
-    task = Task(*readings, prior, experiments, _instruments(request, groups, counts), request.corrected)
+    measured = _measured(groups, counts, device)
+    instruments = _instruments(request, groups, views, counts)
+    task = Task(*measured.at_first(), measured, prior, experiments, instruments, request.corrected)
     return Posed(task, groups, forwards, cases, wiring, unknowns, default)
 
 
@@ -100,16 +107,43 @@ def _wire(request: Request, labels: Sequence[str]) -> tuple[Tensor, tuple[Parame
     return wiring.to(request.device), tuple(unknowns[index] for index in range(count))
 
 
+def _measured(groups: Sequence[Group], counts: Sequence[int], device: torch.device) -> Measured:
+    def by_problem(name: str) -> Tensor:
+        tables = [
+            getattr(group.table, name).reshape(-1, count * len(group.sites))
+            for group, count in zip(groups, counts, strict=True)
+        ]
+        return torch.as_tensor(np.hstack(tables), device=device)
+
+    members = {
+        name: by_problem(name) for name in ("values", "stated", "unstated", "relative", "below", "limit")
+    }
+    averaged = np.concatenate(
+        [np.tile(group.table.averaged, count) for group, count in zip(groups, counts, strict=True)]
+    )
+    law = groups[0].law
+    is_fixed = law.distribution == "normal" and not (members["relative"].any() or members["below"].any())
+    return Measured(
+        **members,
+        averaged=torch.as_tensor(averaged, dtype=torch.float64, device=device),
+        distribution=law.distribution,
+        trials=law.trials or np.inf,
+        is_fixed=is_fixed,
+    )
+
+
 def output_spread(request: Request, group: Group) -> np.ndarray:
     """(output,). The user's own operator has a scale of its own, which only the values can tell."""
     return (
-        np.array([np.abs(group.observed).max() or 1.0])
+        np.array([np.abs(group.table.values).max() or 1.0])
         if group.sites.derived
         else request.model.layout.spread
     )
 
 
-def _instruments(request: Request, groups: Sequence[Group], counts: Sequence[int]) -> Instruments:
+def _instruments(
+    request: Request, groups: Sequence[Group], views: Sequence[View], counts: Sequence[int]
+) -> Instruments:
     def tensor(array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, device=request.device)
 
@@ -118,7 +152,14 @@ def _instruments(request: Request, groups: Sequence[Group], counts: Sequence[int
     outputs, sensors = (
         np.concatenate([getattr(sites, name) for sites in each]) for name in ("outputs", "sensors")
     )
+    geometries = [view.geometry for view in views if view.geometry is not None]
+    if groups[0].tolerances and len(geometries) < len(views):
+        raise InputError(
+            f"observations.tolerance needs cost=corrected, and at most {MOST_UNBINNED:,} measured outputs."
+        )
     return Instruments(
+        geometries=geometries if len(geometries) == len(views) else [],
+        tolerances={name: tensor(sizes) for name, sizes in groups[0].tolerances.items()},
         outputs=tensor(outputs),
         sensors=tensor(unique_rows(np.c_[experiment, sensors])[1]),
         channels=tensor(unique_rows(np.c_[experiment, sensors, outputs])[1]),

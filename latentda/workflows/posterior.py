@@ -15,9 +15,11 @@ from latentda.core.writing import atomic
 from latentda.emulation.folder import digest_of
 from latentda.inference.laplace import SAMPLES
 from latentda.workflows.settings import CalibrationSettings
+from latentda.workflows.traces import Trace, from_arrays, to_arrays
 
 FILE_NAME = "posterior.npz"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 1 had no traces."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,8 @@ class Posterior:
     """Of each case: `ok`, or all that is wrong with it."""
     model_path: str = ""
     model_digest: str = ""
+    traces: tuple[Trace | None, ...] = ()
+    """Of each case's readings, for forecasts to be conditioned on."""
 
     @classmethod
     def certain(
@@ -62,7 +66,8 @@ class Posterior:
         return dict(zip(self.parameters, np.transpose(drawn), strict=True))
 
     def save(self, folder: Path, model_path: str) -> None:
-        arrays: dict[str, Any] = vars(self) | {
+        arrays: dict[str, Any] = {name: member for name, member in vars(self).items() if name != "traces"}
+        arrays |= to_arrays(self.traces) | {
             "model_path": str(Path(model_path).absolute()),
             "model_digest": digest_of(model_path),
             "format_version": FORMAT_VERSION,
@@ -88,6 +93,7 @@ def load_posterior(folder: str | Path) -> Posterior:
                 tuple(stored["status"].tolist()),
                 str(stored["model_path"]),
                 str(stored["model_digest"]),
+                from_arrays(stored),
             )
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is damaged ({error}). Calibrate again.") from error

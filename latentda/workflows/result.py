@@ -14,7 +14,7 @@ import pandas as pd
 from latentda.checks.verdicts import Verdict, summarise
 from latentda.core.errors import abridged
 from latentda.emulation.model import Model
-from latentda.observing.sites import Sites
+from latentda.workflows.fits import Fit
 from latentda.workflows.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -22,19 +22,6 @@ if TYPE_CHECKING:
 
 MOST_CASES, MOST_ROWS = 20, 40
 """Shown in a terminal or on a page. The files have them all."""
-
-
-@dataclass(frozen=True, eq=False)
-class Fit:
-    """One case's values, after any averaging, beside the calibrated model's."""
-
-    sites: Sites
-    observed: np.ndarray  # (value,), NaN in gaps
-    predicted: np.ndarray
-    error_std: np.ndarray  # of noise and surrogate error together
-    costs: np.ndarray  # (iteration,)
-    noise_std: dict[str, float]
-    """For the outputs whose noise was estimated."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +75,10 @@ class Calibration:
         samples = estimate[:, None].repeat(self.samples.shape[1], 1)
         samples[..., : len(self.controls)] = self.samples
         status = tuple(map(summarise, self.verdicts))
-        return Posterior(self.cases, tuple(values), estimate, samples, self.level, status)
+        # Readings that do not fit the model say nothing of its errors.
+        pairs = zip(self.fits, self.verdicts, strict=True)
+        traces = tuple(None if any(each.voids for each in verdicts) else fit.trace for fit, verdicts in pairs)
+        return Posterior(self.cases, tuple(values), estimate, samples, self.level, status, traces=traces)
 
     def to_pandas(self) -> pd.DataFrame:
         """A row per case and control."""
@@ -157,12 +147,15 @@ class Calibration:
         )
 
     def remarks(self, cases: int | None = None) -> list[str]:
-        """The verdicts on the first `cases` in words, then the notes."""
+        """The verdicts and findings on the first `cases`, then the notes."""
         cases, separate = cases or self.cases_shown, len(self.cases) > 1 and not self.common
         concerned: dict[str, dict[str, None]] = {}
-        for case, verdicts in zip(self.cases[:cases], self.verdicts, strict=False):
-            for verdict in verdicts:
-                concerned.setdefault(verdict.explanation, {})[case] = None
+        for case, verdicts, fit in zip(self.cases[:cases], self.verdicts, self.fits, strict=False):
+            findings = () if any(verdict.voids for verdict in verdicts) else fit.findings
+            for text in (*(verdict.explanation for verdict in verdicts), *findings):
+                concerned.setdefault(
+                    f"Case {case}: {text}" if self.common and text in findings else text, {}
+                )[case] = None
         lines = [
             f"Case {', '.join(names)}: {text}" if separate else text for text, names in concerned.items()
         ]

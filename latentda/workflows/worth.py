@@ -64,7 +64,8 @@ def evidence_of(
     """Of `count` candidates, each with an equal stretch of the `sites`. `noise` is by output."""
     forward = Forward.at(model, sites)
     base = forward(points[None])[0].double()
-    variance = torch.tensor(noise[sites.outputs] ** 2) + forward.rounding_error(base)
+    absolute, relative = torch.tensor(noise[sites.outputs] ** 2).T
+    variance = absolute + relative * base.square() + forward.rounding_error(base)
     errors, weights = torch.zeros_like(base), 1 / variance
     if (correction := forward.correction) is not None and runs is not None:
         rows, slope = torch.isin(forward.runs, runs), forward.scales.slope(base)
@@ -138,7 +139,7 @@ def sensitivity_maps(
             :, fields
         ]
 
-    variance = noise[fields, None] ** 2
+    variance = noise[fields, :1] ** 2
     if (held_out := model.held_out) is not None:
         runs = held_out.store.present.sum(1).argsort(descending=True, stable=True)[:MAPPED_RUNS].tolist()
         squares = (change(predictor.held_out_error(run), held_out.store.read(run)) ** 2 for run in runs)
@@ -147,7 +148,9 @@ def sensitivity_maps(
 
     def signal_to_error(point: Tensor) -> np.ndarray:
         base, *moved = (predictor.frames(each[None])[0] for each in (point, *(point + steps)))
-        return np.sqrt([(change((each - base) / STEP, base) ** 2 / variance).sum((0, 1)) for each in moved])
+        values = predictor.fields(base, None if layout.times is None else times)[:, fields]
+        total = variance + (noise[fields, 1:] * values) ** 2
+        return np.sqrt([(change((each - base) / STEP, base) ** 2 / total).sum((0, 1)) for each in moved])
 
     # The median, because a passing front is very sensitive for a few runs and of no use for the rest.
     return np.median([signal_to_error(point) for point in points[:MAPPED_POINTS]], 0)

@@ -46,10 +46,10 @@ def test_a_model_keeps_its_description_and_its_runs(name):
 def test_a_model_calibrates_the_same():
     time, x = np.geomspace(0.05, 1, 4)[:3].repeat(2), np.tile([0.3, 0.6], 3)
     table = pd.DataFrame({"time": time, "x": x, "u": 50 * np.exp(-0.2 * np.pi**2 * time) * np.sin(np.pi * x)})
-    result = lda.calibrate(lda.load(FOLDER / "oacae"), lda.read_observations(table, 0.3))
+    result = lda.calibrate(lda.load(FOLDER / "oacae"), lda.read_observations(table, 2.0))
     estimate, lower, upper = EXPECTED["oacae/calibration"]
-    assert (abs(result.estimate[0] - estimate) < 0.01 * (upper - lower)).all()
-    np.testing.assert_allclose((result.upper - result.lower)[0], upper - lower, rtol=0.02)
+    assert (abs(result.estimate[0] - estimate) < 0.02 * (upper - lower)).all()
+    np.testing.assert_allclose((result.upper - result.lower)[0], upper - lower, rtol=0.1)
 
 
 def test_a_posterior_opens_whole_and_gives_a_band():

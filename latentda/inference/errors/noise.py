@@ -21,7 +21,13 @@ def noise_error(task: Task, noise_std: Tensor) -> Component:
 
 
 def guess_noise(task: Task) -> Tensor:
-    return FIRST_GUESS * task.instruments.spread[None]
+    return FIRST_GUESS * _usual_size(task)[None]
+
+
+def _usual_size(task: Task) -> Tensor:
+    """(output,): of what the noise is added to, which for log-normal noise is a logarithm."""
+    spread = task.instruments.spread
+    return torch.ones_like(spread) if task.measured.distribution == "lognormal" else spread
 
 
 def estimate_noise(task: Task, residual: Tensor, other_variance: Tensor, usable: Tensor) -> Tensor:
@@ -29,7 +35,7 @@ def estimate_noise(task: Task, residual: Tensor, other_variance: Tensor, usable:
 
     It is the posterior mean under a flat prior, which errs on the high side when values are few.
     """
-    outputs, spread = task.instruments.outputs, task.instruments.spread
+    outputs, spread = task.instruments.outputs, _usual_size(task)
 
     def by_output(values: Tensor) -> Tensor:
         return values.new_zeros(len(values), len(spread), *values.shape[2:]).index_add(1, outputs, values)

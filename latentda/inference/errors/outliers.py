@@ -9,6 +9,8 @@ from torch import Tensor
 MEAN, DEVIATION = 0.533, 0.56
 WILD_VALUE = 5.0
 WILD_CHANNEL = 3.0
+SHARED_ALLOWANCE = 2.0
+"""A whole channel may be off by this many times more than one value, and still have a mere offset."""
 DISTRUSTED = 10
 """A value whose variance is raised by this factor no longer counts as evidence on the others."""
 
@@ -20,7 +22,7 @@ def channel_excess(z: Tensor, seen: Tensor, channels: Tensor) -> Tensor:
     """
     shape = len(z), int(channels.max()) + 1
     count = z.new_zeros(shape).index_add(1, channels, seen.to(z.dtype)).clamp_min(1)
-    level = z.new_zeros(shape).index_add(1, channels, z.square().log1p()) / count
+    level = z.new_zeros(shape).index_add(1, channels, (z / SHARED_ALLOWANCE).square().log1p()) / count
     return (level - MEAN) / (DEVIATION * (count.rsqrt() + 0.35))
 
 

@@ -28,9 +28,9 @@ def typical_surrogate_error(task: Task) -> Component:
     )
 
 
-def unseen_surrogate_error(measured: Tensor, z: Tensor) -> Component:
-    """What the `measured` variances cannot show, given the standardised residuals."""
-    return Component.of_independent(DIAGONAL_WEIGHT * measured * (1 + z.square() / FREEDOM))
+def unseen_surrogate_error(measured: Component, z: Tensor) -> Component:
+    """What the `measured` error cannot show, given the standardised residuals."""
+    return Component.of_independent(DIAGONAL_WEIGHT * measured.variance() * (1 + z.square() / FREEDOM))
 
 
 def rounding_error(task: Task) -> Component:

@@ -1,7 +1,7 @@
 """What the columns of a table of measurements hold."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,8 @@ from latentda.readers.names import find_uncertainties, key, split_unit
 from latentda.readers.tables.columns import Table
 from latentda.readers.tables.labelled import label_header, spread_by_label
 
+BELOW = r"\s*(?:<=?|≤)\s*(?=[-+−.,\d])"
+
 
 class Column(NamedTuple):
     header: str
@@ -21,6 +23,8 @@ class Column(NamedTuple):
     values: np.ndarray
     noise_header: str | None
     noise_std: np.ndarray
+    below: np.ndarray
+    """Where the value is a detection limit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,11 +78,23 @@ def sort_columns(
     for header, (name, output) in meanings.items():
         try:
             noise = uncertainties.get(header)
-            columns.append(Column(header, output, name, table.numbers(header), noise, _noise(table, noise)))
+            values, below = _readings(table, header)
+            columns.append(Column(header, output, name, values, noise, _noise(table, noise), below))
         except InputError as error:
             unreadable[output] = str(error)
     columns = [column for column in columns if column.output not in unreadable]
     return MeasuredTable(table, case, time, sensor, axes, columns, unreadable)
+
+
+def _readings(table: Table, header: str) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of a column, and which of them are written as limits, as in <0.01."""
+    cells = table.cells[header]
+    if cells.ndim > 1 or cells.dtype.kind in "fiu":
+        return table.numbers(header), np.zeros(len(cells), bool)
+    text = cells.astype(object).map(str)
+    below = text.str.match(BELOW).to_numpy(bool)
+    bare = cells.astype(object).mask(below, text.str.replace(BELOW, "", regex=True))
+    return replace(table, cells=table.cells.assign(**{header: bare})).numbers(header), below
 
 
 def _noise(table: Table, header: str | None) -> np.ndarray:

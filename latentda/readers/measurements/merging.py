@@ -79,12 +79,14 @@ def _axis_count(part: Observations) -> int:
 
 def _widened(readings: Readings, columns: list[int], outputs: int, axes: int) -> Readings:
     """With NaN for the outputs and the axes that only other files have."""
-    values, noise = np.full((2, len(readings.values), outputs), np.nan)
+    values, noise, below = np.full((3, len(readings.values), outputs), np.nan)
     values[:, columns] = readings.values
     if readings.noise_std is not None:
         noise[:, columns] = readings.noise_std
+    below[:, columns] = readings.below
     return replace(
         readings,
+        below=None if readings.below is None else below == 1,
         values=values,
         noise_std=None if readings.noise_std is None else noise,
         positions=readings.positions if readings.positions.shape[1] else np.full((len(values), axes), np.nan),
@@ -107,4 +109,5 @@ def _stacked(parts: Sequence[Readings]) -> Readings:
         noise_std=stack("noise_std", np.nan),
         sensors=stack("sensors", ""),
         lines=stack("lines", 0),
+        below=stack("below", False),
     )

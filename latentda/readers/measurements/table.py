@@ -47,10 +47,15 @@ class _Sheet:
         self.measured, self.table = measured, measured.table
         slots = {name: slot for slot, name in enumerate(dict.fromkeys(c.sensor for c in measured.columns))}
         column_of, count = {name: index for index, name in enumerate(outputs)}, len(self.table.lines)
-        cells = np.full((2, count, len(slots), len(outputs)), np.nan)
+        cells = np.full((3, count, len(slots), len(outputs)), np.nan)
         for column in measured.columns:
-            cells[:, :, slots[column.sensor], column_of[column.output]] = column.values, column.noise_std
-        self.values, self.noise_std = cells.reshape(2, -1, len(outputs))
+            cells[:, :, slots[column.sensor], column_of[column.output]] = (
+                column.values,
+                column.noise_std,
+                column.below,
+            )
+        self.values, self.noise_std, below = cells.reshape(3, -1, len(outputs))
+        self.below = below == 1 if (below == 1).any() else None
         self.line = np.repeat(np.arange(count), len(slots))
         self.held = ~np.isnan(cells[0]).all(1)
         """(line, output): where there is a value."""
@@ -89,6 +94,7 @@ class _Sheet:
                 if self.measured.sensor or self.is_logger
                 else None,
                 lines=lines[self.line[rows]],
+                below=None if self.below is None else self.below[rows],
             )
             for label, rows in zip(labels, np.split(order, edges[1:-1]), strict=True)
             if label
