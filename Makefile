@@ -9,7 +9,7 @@ DAM_UNSEEN ?= data/dam-unseen.nc
 CAVITY ?= data/cavity.nc
 CAVITY_UNSEEN ?= data/cavity-unseen.nc
 
-.PHONY: help install demo test lint format bench bench-accuracy bench-decisions bench-scale
+.PHONY: help install demo test lint format mutations bench bench-accuracy bench-imperfect bench-decisions bench-scale
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-22s%s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -33,6 +33,9 @@ lint: $(INSTALLED) ## Check style, types and the import rules
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+mutations: $(INSTALLED) ## Remove each statistical step in turn, and see a test fail
+	OMP_NUM_THREADS=1 $(BIN)/python scripts/mutations.py
+
 format: $(INSTALLED) ## Format the code
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
@@ -40,6 +43,10 @@ format: $(INSTALLED) ## Format the code
 bench-accuracy: $(DAM) $(DAM_UNSEEN) $(CAVITY) $(CAVITY_UNSEEN) | $(INSTALLED) ## Error and coverage beside the baselines
 	$(BIN)/python scripts/bench_accuracy.py cavity $(CAVITY) --unseen $(CAVITY_UNSEEN) --splits 0
 	$(BIN)/python scripts/bench_accuracy.py dam $(DAM) --unseen $(DAM_UNSEEN) $(PROBES:%=--probes %)
+
+bench-imperfect: $(DAM) $(DAM_UNSEEN) | $(INSTALLED) ## Coverage and false alarms with flawed sensors and physics
+	for flow in plume cavity coarse; do $(BIN)/python scripts/bench_imperfect.py $$flow || exit; done
+	$(BIN)/python scripts/bench_imperfect.py dam --dam $(DAM) $(DAM_UNSEEN) $(PROBES:%=--probes %)
 
 bench-decisions: $(DAM) $(DAM_UNSEEN) | $(INSTALLED) ## Fields, bands, placed sensors and further runs
 	$(BIN)/python scripts/bench_decisions.py $(DAM) $(DAM_UNSEEN) $(PROBES:%=--probes %)

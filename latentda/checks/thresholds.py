@@ -1,8 +1,8 @@
 """Every limit that decides a verdict, with its reason.
 
 Limits on residuals are the larger of a fixed one, which plain Gaussian noise stays within, and a margin over
-the worst that rehearsal saw. `make bench-verdicts` measures how often each verdict is raised on sound data,
-and docs/intervals.md has the rates.
+the worst that rehearsal saw. `make bench-imperfect` measures how often sound data are flagged, and
+docs/performance.md has the rates.
 """
 
 from typing import NamedTuple

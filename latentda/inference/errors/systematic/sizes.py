@@ -17,6 +17,8 @@ SUSPECTED = 0.25
 """A kind that is less likely than this is left out, so that sound data keep their own intervals."""
 CLEAR_LOG_FACTOR = 1.5
 """With this much evidence for any kind, all are fitted, because residuals tell kinds apart only roughly."""
+SURROGATE_DOUBT = 0.6
+"""The surrogate's error varies from run to run, and may be this share of its variance larger in one case."""
 LOG_ODDS_BESIDE_OTHERS = -1.0
 """That a kind is present, in data that are known to be flawed."""
 SMALL_SAMPLE = 0.5
@@ -80,12 +82,23 @@ def first_sizes(setting: Setting) -> Sizes:
     """Each kind is tested alone, and the likeliest gets its size. Clear evidence of one frees them all."""
     zeros = Sizes.none(setting.prior_products).variances
     log_factors, variances = presence(weigh(setting.terms, FITTED, setting.marginal(zeros)), zeros)
+    log_factors = log_factors - _evidence_from_surrogate(setting)[:, None]
     log_factors[:, -1] = -torch.inf
     chances = (log_factors + torch.tensor([kind.odds for kind in FITTED]).to(zeros).log()).sigmoid()
     evidence = log_factors.amax(1)
     free = (chances > SUSPECTED) | (evidence[:, None] > CLEAR_LOG_FACTOR)
     likeliest = log_factors.where(free, -torch.inf).argmax(1, True)
     return Sizes(zeros.scatter(1, likeliest, variances.gather(1, likeliest)) * free, free, evidence)
+
+
+def _evidence_from_surrogate(setting: Setting) -> Tensor:
+    """(problem,): what an unusually poor surrogate would show. An excess e in n bins gives n e²/4."""
+    total = torch.zeros_like(setting.prior_products[:, 0, 0])
+    for term in setting.terms:
+        surrogate = term.samples.square().sum(1).mean(1)  # the noise's variance is 1
+        excess = SURROGATE_DOUBT * surrogate / (1 + surrogate)
+        total += term.by_problem(term.geometry.bin_count * excess.square() / 4)
+    return total
 
 
 def fit_sizes(setting: Setting, start: Sizes) -> Sizes:
