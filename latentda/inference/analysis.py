@@ -12,7 +12,7 @@ from latentda.inference.laplace import SAMPLES, covariance_from, laplace_samples
 from latentda.inference.methods.solver import Solver, solve
 from latentda.inference.patterns import patterns
 from latentda.inference.problem import Solution
-from latentda.inference.rivals import Rivals, best_of_starts
+from latentda.inference.rivals import Rivals, best_of_starts, followed
 from latentda.inference.settling import Settled, cost_at, first_fit, settle, settle_systematic
 from latentda.inference.task import Task
 
@@ -71,7 +71,8 @@ def _analyse(task: Task, solver: Solver, seed: int, start: Tensor | None) -> Ana
         parts.append(_finish(settled[rows], rivals[rows], solver, seed))
     rows = flawed.nonzero()[:, 0]
     without = covariance_from(settled.problem[rows].linearise(settled.pilot[rows]).curvature)
-    found = _finish(settle_systematic(settled[rows], sizes[rows]), rivals[rows], solver, seed)
+    settled = settle_systematic(settled[rows], sizes[rows])
+    found = _finish(settled, followed(rivals[rows], settled.problem), solver, seed)
     parts.append(
         replace(found, rehearsed_share=(without / found.covariance).diagonal(dim1=1, dim2=2).clamp_max(1))
     )

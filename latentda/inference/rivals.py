@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from latentda.core.batch import Batch
+from latentda.inference.methods.solver import solve
+from latentda.inference.problem import Problem
 from latentda.inference.search import MOST_STARTS, starting_points
-from latentda.inference.settling import Settled, cost_at, first_fit, settle
+from latentda.inference.settling import PILOT, Settled, cost_at, first_fit, settle
 from latentda.inference.task import Task
 
 SAME_MINIMUM = 0.03
@@ -44,6 +46,14 @@ def best_of_starts(task: Task) -> tuple[Settled, Rivals]:
     attempt_of_start = (alive.flatten().cumsum(0) - 1).view_as(alive)
     handicap = (deviance - lowest).scatter(1, best, torch.inf)
     return settled[attempt_of_start.gather(1, best)[:, 0]], Rivals(points, handicap)
+
+
+def followed(rivals: Rivals, problem: Problem) -> Rivals:
+    """Moved to the minima of another cost. Those that only a wrong R had made then rejoin the best."""
+    points, alive = rivals.points.clone(), rivals.handicap.isfinite()
+    if alive.any():
+        points[alive] = solve(problem[alive.nonzero()[:, 0]], points[alive], PILOT).estimate
+    return Rivals(points, rivals.handicap)
 
 
 def _repeats_an_earlier(points: Tensor, alive: Tensor) -> Tensor:
