@@ -31,13 +31,13 @@ class Verdict:
 
 def summarise(verdicts: Sequence[Verdict]) -> str:
     """All that is wrong with one case, in a few words."""
-    subjects: dict[str, list[str]] = {}
+    subjects: dict[tuple[str, tuple[str, ...] | None], list[str]] = {}
     for verdict in verdicts:
-        subjects.setdefault(verdict.kind, []).append(verdict.subject)
-    return (
-        "; ".join(f"{kind}: {abridged(each, MOST_NAMED)}".rstrip(": ") for kind, each in subjects.items())
-        or "ok"
-    )
+        # A verdict on several controls stands alone, or the next subject would read as one of them.
+        tied = verdict.controls if len(verdict.controls or ()) > 1 else None
+        subjects.setdefault((verdict.kind, tied), []).append(verdict.subject)
+    parts = (f"{kind}: {abridged(each, MOST_NAMED)}".rstrip(": ") for (kind, _), each in subjects.items())
+    return "; ".join(parts) or "ok"
 
 
 NOT_CONVERGED = Verdict(
@@ -120,9 +120,15 @@ def unseparated(names: tuple[str, ...], fixed: int, formula: str | None) -> Verd
     """Of controls of which the data fix only so many combinations; with its `formula`, if it is short."""
     combinations = f"{fixed} combination{'s' * (fixed > 1)}"
     subject = formula or f"{combinations} of {', '.join(names) if len(names) < MOST_NAMED else len(names)}"
+    free = len(names) - fixed
+    mend = (
+        "Give one of them as known, or a prior."
+        if free == 1
+        else f"Measure something else too, or give {free} of them as known or with priors."
+    )
     explanation = (
         f"These observations hardly separate {abridged(names)}: they fix only {formula or combinations}. "
-        "Give one of them as known, or a prior."
+        f"{mend}"
     )
     return Verdict("undetermined", f"only {subject}", explanation, names)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from latentda.report.errors import error_section
 from latentda.report.fields import MOST_FIELDS, MOST_SENSORS, Panel, View, field_figure, moment
 from latentda.report.figures import BLUE, label, listed, panels, plot_decades, png, styled
 from latentda.report.page import Section, write_page
@@ -24,8 +25,8 @@ MOST_JOINT_CASES = 12
 def write_calibration_report(
     result: Calibration, path: str | Path, provenance: Mapping[str, str]
 ) -> dict[str, bytes]:
-    """Write the page, and return its figures. Of many cases, the first flagged one is shown in detail."""
-    case = next((index for index, verdicts in enumerate(result.verdicts) if verdicts), 0)
+    """Write the page, and return its figures. Of many cases, one is shown in detail."""
+    case = _most_in_need(result)
     layout, others = result.model.layout, [n for n in range(len(result.cases)) if n != case and result.common]
     detailed = [case, *others]
     sections = [
@@ -34,11 +35,18 @@ def write_calibration_report(
         _posterior(result, case),
         residual_section({result.cases[n]: result.fits[n] for n in detailed}, layout),
         *(named_sections(result, detailed[:MOST_JOINT_CASES]) if layout.named else []),
+        error_section(result, case),
         *([_field(result, case)] if layout.fields else []),
         _convergence(result.fits[case], result.method),
         Section("What produced this", listing=provenance),
     ]
     return write_page(path, f"Calibration of {listed(result.controls)}", sections)
+
+
+def _most_in_need(result: Calibration) -> int:
+    """The first case that is flagged, or else the first with a finding."""
+    flagged = [case for case, verdicts in enumerate(result.verdicts) if verdicts]
+    return (flagged or [case for case, fit in enumerate(result.fits) if fit.findings] or [0])[0]
 
 
 def _all_common(result: Calibration) -> bool:
@@ -47,7 +55,10 @@ def _all_common(result: Calibration) -> bool:
 
 def _verdict(result: Calibration) -> Section:
     count, flagged = len(result.cases), sum(map(bool, result.verdicts))
-    if not flagged:
+    if not flagged and (found := sum(bool(fit.findings) for fit in result.fits)):
+        where = f" in {found:,} of {count:,} cases" if count > 1 else ""
+        heading = f"The data fit, with errors{where} beyond the stated noise"
+    elif not flagged:
         heading = "No check found a problem" + (f" in any of the {count:,} cases" if count > 1 else "")
     elif count == 1 or _all_common(result):
         heading = "Take care: " + ", ".join(
@@ -76,10 +87,11 @@ def _overview(result: Calibration, case: int) -> Section:
         for kind in dict.fromkeys(verdict.kind for verdict in verdicts):
             kinds.setdefault(kind, []).append(name)
     findings = [pd.DataFrame({"finding": list(kinds), "cases": map(listed, kinds.values())})] if kinds else []
-    which = "first that is flagged" if kinds else "first"
+    which = "first" + (" that is flagged" if kinds else " with a finding" * bool(result.fits[case].findings))
     text = [f"Where a section after this one shows one case, it is {result.cases[case]}, the {which}."]
     if case >= result.cases_shown:  # or the verdict has said it
         text += dict.fromkeys(verdict.explanation for verdict in result.verdicts[case])
+        text += [] if any(verdict.voids for verdict in result.verdicts[case]) else result.fits[case].findings
     figures = {"estimates": png(estimates_by_case(result))}
     return Section("All cases", [" ".join(text)], [spread, *findings], figures)
 
@@ -118,7 +130,7 @@ def _field(result: Calibration, case: int) -> Section:
 
     measured_first = list(dict.fromkeys([*np.unique(fit.sites.outputs[seen]), *range(len(layout.fields))]))
     shown = [
-        Panel(label(layout.fields[n], layout.units), values[n], None, *sensors_of(fit, n))
+        Panel(label(layout.fields[n], layout.units), values[n], None, *sensors_of(fit, n, layout))
         for n in measured_first[:MOST_FIELDS]
     ]
     view = View(layout.domain, layout.units)

@@ -27,18 +27,20 @@ def shade_expected(axes: Axes) -> None:
     axes.autoscale(axis="y")
 
 
-def sensors_of(fit: Fit, field: int) -> tuple[np.ndarray, list[str]]:
+def sensors_of(fit: Fit, field: int, layout: OutputLayout) -> tuple[np.ndarray, list[str]]:
     """The places at which a field was measured and, if they are few, the sensors' names."""
     sites = fit.sites[np.isfinite(fit.observed) & (fit.sites.outputs == field)]
     if sites.derived or not len(sites):
         return np.zeros((0, 0)), []
     sites = sites[unique_rows(sites.positions)[0]]
-    return sites.positions, _names(sites, sites.sensors) if len(sites) <= MOST_SIDE_BY_SIDE else []
+    return sites.positions, _names(fit, layout, sites.sensors) if len(sites) <= MOST_SIDE_BY_SIDE else []
 
 
-def _names(sites: Sites, sensors: np.ndarray) -> list[str]:
-    """The user's, or else numbers: from 1 for sensors, and the index for derived values."""
-    numbers = sensors + (not sites.derived)
+def _names(fit: Fit, layout: OutputLayout, sensors: np.ndarray) -> list[str]:
+    """The user's, or else numbers: from 1 for the sensors of fields, and the index for derived values."""
+    sites = fit.sites
+    of_fields = np.unique(sites.sensors[layout.is_field(sites.outputs)])
+    numbers = sensors if sites.derived else np.searchsorted(of_fields, sensors) + 1
     return [shorten(str(name)) for name in (numbers if sites.names is None else sites.names[sensors])]
 
 
@@ -49,7 +51,7 @@ def residual_section(fits: Mapping[str, Fit], layout: OutputLayout) -> Section:
     outputs, residual = np.concatenate([each.outputs for each in sites]), np.concatenate(residuals)
     text = (
         f"The {len(residual):,} residuals have a root mean square of {np.sqrt(np.mean(residual**2)):.2f} "
-        "times what noise and surrogate error explain; about 1 is expected. "
+        "times what all errors together explain; about 1 is expected. "
         "The table has those that fit worst."
     )
     figures = {}
@@ -83,7 +85,7 @@ def _worst_channels(fit: Fit, layout: OutputLayout) -> list[dict[str, str | floa
     worst, has_sensor = np.argsort(-sizes)[:WORST_SHOWN], layout.is_field(sites.outputs) & (not sites.derived)
     return [
         {
-            "sensor": _names(sites, sites.sensors[[value]])[0] if has_sensor[value] else "",
+            "sensor": _names(fit, layout, sites.sensors[[value]])[0] if has_sensor[value] else "",
             "measures": sites.describe(value, layout),
             "residual / expected": float(size),
         }
@@ -105,7 +107,7 @@ def _placed(fit: Fit, values: np.ndarray, layout: OutputLayout) -> Figure:
         return _against_each_other(observed, predicted, fields)
     span = np.ptp(sites.times)
     x = sensor + (0.76 * ((sites.times - sites.times.min()) / span - 0.5) if span else 0)
-    figure = _by_sensor(x, observed, predicted, fields, _names(sites, numbers))
+    figure = _by_sensor(x, observed, predicted, fields, _names(fit, layout, numbers))
     figure.axes[-1].set_xlabel(
         ("value" if sites.derived else "sensor") + (", each through time" if span else "")
     )

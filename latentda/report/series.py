@@ -63,7 +63,7 @@ def named_sections(result: Calibration, cases: Sequence[int]) -> list[Section]:
         return [forecasts]
     text = (
         "The band is that of the calibrated output, without the readings' noise. Below each series are its "
-        "residuals over what noise and surrogate error explain; nine in ten should lie in the shade."
+        "residuals over what all errors together explain; nine in ten should lie in the shade."
     )
     if len(fitted) < len(curves):
         text += f" These are the first {len(fitted)} series."

@@ -21,7 +21,7 @@ def write_twin_picture(evaluation: Evaluation, path: str | Path) -> None:
     field = int(fit.sites.outputs.min())
     name, view = layout.fields[field], View(layout.domain, layout.units)
     true, calibrated = (values[frames.fields.index(name)] for values in (frames.true, frames.calibrated))
-    scale, (sensors, names) = Scale.of(true, calibrated), sensors_of(fit, field)
+    scale, (sensors, names) = Scale.of(true, calibrated), sensors_of(fit, field, layout)
     title = label(name, layout.units)
     figure = field_figure(
         view,
