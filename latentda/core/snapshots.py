@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,10 @@ from latentda.core.netcdf import as_dataset
 
 if TYPE_CHECKING:
     import xarray as xr
+
+
+LONGEST_LIST = 30
+"""In characters, of the names of one kind in a `repr`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +73,10 @@ class Snapshots:
 
     def __repr__(self) -> str:
         points = " × ".join(map(str, self.domain.shape))
-        outputs = [f"{abridged(self.fields)} on {points} points"] if self.fields else []
-        outputs += [f"series {abridged(self.series)}"] if self.series else []
-        outputs += [f"numbers {abridged(self.numbers)}"] if self.numbers else []
-        return f"Snapshots({len(self)} cases of {'; '.join(outputs)}; parameters {abridged(self.parameters)})"
+        outputs = [f"{_brief(self.fields)} on {points} points"] if self.fields else []
+        outputs += [f"series {_brief(self.series)}"] if self.series else []
+        outputs += [f"numbers {_brief(self.numbers)}"] if self.numbers else []
+        return f"Snapshots({len(self)} cases of {'; '.join(outputs)}; parameters {_brief(self.parameters)})"
 
     def times_of(self, index: int) -> np.ndarray:
         """The times of one case; a steady case has the single time 0."""
@@ -113,3 +117,9 @@ class Snapshots:
     def to_xarray(self) -> xr.Dataset:
         """All runs in the snapshot layout, in memory. A case is NaN at the times that it lacks."""
         return as_dataset(self)
+
+
+def _brief(names: Collection[str]) -> str:
+    """As many as fit, or only their count, so that four such lists stay within a couple of lines."""
+    lists = (abridged(names, most) for most in range(min(len(names), LONGEST_LIST), 0, -1))
+    return next((each for each in lists if len(each) <= LONGEST_LIST), f"({len(names):,})")

@@ -111,3 +111,39 @@ def test_seventeen_parameters_and_thirty_cases_stay_short(cli, capsys):
     assert max(map(len, lines[: lines.index("")])) < 110
     assert len(pd.read_csv("fit/estimates.csv")) == 17 * 30
     assert Path("fit/report.html").read_text(encoding="utf-8").count("<tr>") < 70
+
+
+def test_percentages_limits_and_tolerances_reach_the_fit_and_its_forecast(cli, beam_model):
+    """The tips say that the stiffness is 2, so a common gain of 3% leaves it known to about that."""
+    beam_model.save("model")
+    Path("tips.csv").write_text("time,sensor,value\n0,tip,<5\n0.5,tip,1.5\n1,tip,2\n1.5,tip,2.5\n")
+    cli(
+        "calibrate model=model observations.path=tips.csv known={load:2} out=fit",
+        "observations.noise_std={tip:0.5%}",
+        "observations.tolerance={common_gain:0.03,offset:{tip:0.001}}",
+    )
+    fit = pd.read_csv("fit/estimates.csv").iloc[0]
+    assert fit.estimate == pytest.approx(2, rel=0.01)
+    assert fit.upper - fit.lower == pytest.approx(2 * 1.645 * 0.03 * 2, rel=0.25)
+    cli("predict calibration=fit outputs=[tip] times=[2] out=tip.csv")
+    tip = pd.read_csv("tip.csv").iloc[0]
+    assert tip.upper - tip.lower == pytest.approx(2 * 1.645 * 0.03 * 3, rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("law", "share"),
+    [
+        ("distribution=poisson", (1 / 400) ** 0.5),
+        ("distribution=binomial observations.trials=4", (1 / 800) ** 0.5),
+        ("distribution=lognormal observations.noise_std=0.5", 0.5 / 200**0.5),
+    ],
+)
+def test_the_distribution_of_the_readings_sets_the_interval(cli, beam_model, law, share):
+    """Of 200 readings of 2, whose mean is known to that `share`."""
+    beam_model.save("model")
+    values = 2 * np.exp([-0.5, 0.5]) if "lognormal" in law else [2, 2]
+    pd.DataFrame({"time": 1, "tip": np.tile(values, 100)}).to_csv("tips.csv", index=False)
+    cli(f"calibrate model=model observations.path=tips.csv known={{load:2}} out=fit observations.{law}")
+    fit = pd.read_csv("fit/estimates.csv").iloc[0]
+    assert fit.estimate == pytest.approx(2, rel=0.02)
+    assert 0.9 < (fit.upper - fit.lower) / (2 * 1.645 * share * 2) < 1.4  # rehearsal may stretch it

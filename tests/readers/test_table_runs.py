@@ -243,3 +243,12 @@ def test_the_flyer_plate_runs(reference_data):
     expected = np.loadtxt(copper / "runs" / "flyer_0009.txt")
     np.testing.assert_allclose(np.c_[runs.times[1], runs.named_values[1]], expected[:, [1, 3]], rtol=3e-5)
     assert runs.parameters["p"][1] == pytest.approx(6.644113)
+
+
+def test_runs_with_many_long_names_are_described_briefly():
+    parameters = [f"conductivity_of_the_layer_numbered_{n}" for n in range(12)]
+    columns = [*parameters, *(f"head_{n}" for n in range(300))]
+    runs = pd.DataFrame(np.random.default_rng(0).random((20, len(columns))), columns=columns)
+    assert repr(read_snapshots(runs, parameter_names=parameters)) == (
+        "Snapshots(20 cases of numbers head_0, head_1 and 298 more; parameters (12))"
+    )

@@ -9,10 +9,10 @@ import numpy as np
 from latentda.core.errors import InputError
 from latentda.readers.measurements.logger import Sensor, logger_columns
 from latentda.readers.names import find_uncertainties, key, split_unit
-from latentda.readers.tables.columns import Table
+from latentda.readers.tables.columns import Table, shows_decimal_comma
 from latentda.readers.tables.labelled import label_header, spread_by_label
 
-BELOW = r"\s*(?:<=?|≤)\s*(?=[-+−.,\d])"
+BELOW = r"^\s*'?(?:<=?|≤)\s*(?=[-+−.,\d])"
 
 
 class Column(NamedTuple):
@@ -65,9 +65,15 @@ def sort_columns(
         headers = [header for header in headers if header not in axes]
     else:  # with nothing else for them to place, x and y are what was measured
         axes = []
-    if not axes and not sensors and (label := label_header(table)):
+    label = None if axes or sensors else label_header(table)
+    not_readings = {label, *find_uncertainties(headers).values()}
+    table, limits = _without_signs(table, [header for header in headers if header not in not_readings])
+    if label:
         cases = table.labels(case, required=False)[1] if case else np.zeros(len(table.lines), int)
         table, headers = spread_by_label(table, label, headers, cases) or (table, headers)
+        # Each label's column keeps the rows of the one that was spread.
+        if spread := [below for header, below in limits.items() if header not in headers and below.any()]:
+            limits = dict.fromkeys(headers, spread[0]) | limits
 
     uncertainties = find_uncertainties(headers)
     noise_headers = set(uncertainties.values())
@@ -78,7 +84,8 @@ def sort_columns(
     for header, (name, output) in meanings.items():
         try:
             noise = uncertainties.get(header)
-            values, below = _readings(table, header)
+            values = table.numbers(header)
+            below = limits.get(header, False) & ~np.isnan(values)
             columns.append(Column(header, output, name, values, noise, _noise(table, noise), below))
         except InputError as error:
             unreadable[output] = str(error)
@@ -86,15 +93,23 @@ def sort_columns(
     return MeasuredTable(table, case, time, sensor, axes, columns, unreadable)
 
 
-def _readings(table: Table, header: str) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers of a column, and which of them are written as limits, as in <0.01."""
-    cells = table.cells[header]
-    if cells.ndim > 1 or cells.dtype.kind in "fiu":
-        return table.numbers(header), np.zeros(len(cells), bool)
-    text = cells.astype(object).map(str)
-    below = text.str.match(BELOW).to_numpy(bool)
-    bare = cells.astype(object).mask(below, text.str.replace(BELOW, "", regex=True))
-    return replace(table, cells=table.cells.assign(**{header: bare})).numbers(header), below
+def _without_signs(table: Table, headers: list[str]) -> tuple[Table, dict[str, np.ndarray]]:
+    """The table with 0.01 for <0.01, and for each of `headers` the rows that were written so."""
+    limits = {header: np.zeros(len(table.lines), bool) for header in headers}
+    for header in headers:
+        cells = table.cells[header]
+        if cells.ndim > 1 or cells.dtype.kind in "fiu":
+            continue
+        text = cells.astype(object).map(str)
+        limits[header] = below = text.str.match(BELOW).to_numpy(bool)
+        if below.any():
+            bare = text.str.replace(BELOW, "", regex=True)
+            table = replace(
+                table,
+                cells=table.cells.assign(**{header: cells.astype(object).mask(below, bare)}),
+                decimal_comma=table.decimal_comma or any(map(shows_decimal_comma, bare[below].unique())),
+            )
+    return table, limits
 
 
 def _noise(table: Table, header: str | None) -> np.ndarray:
