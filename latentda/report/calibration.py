@@ -35,7 +35,7 @@ def write_calibration_report(
         _posterior(result, case),
         residual_section({result.cases[n]: result.fits[n] for n in detailed}, layout),
         *(named_sections(result, detailed[:MOST_JOINT_CASES]) if layout.named else []),
-        error_section(result, case),
+        *([] if _is_void(result, case) else [error_section(result, case)]),
         *([_field(result, case)] if layout.fields else []),
         _convergence(result.fits[case], result.method),
         Section("What produced this", listing=provenance),
@@ -47,6 +47,11 @@ def _most_in_need(result: Calibration) -> int:
     """The first case that is flagged, or else the first with a finding."""
     flagged = [case for case, verdicts in enumerate(result.verdicts) if verdicts]
     return (flagged or [case for case, fit in enumerate(result.fits) if fit.findings] or [0])[0]
+
+
+def _is_void(result: Calibration, case: int) -> bool:
+    """Whether no interval can be trusted, and so nothing that was learnt of the errors."""
+    return any(verdict.voids for verdict in result.verdicts[case])
 
 
 def _all_common(result: Calibration) -> bool:
@@ -91,7 +96,7 @@ def _overview(result: Calibration, case: int) -> Section:
     text = [f"Where a section after this one shows one case, it is {result.cases[case]}, the {which}."]
     if case >= result.cases_shown:  # or the verdict has said it
         text += dict.fromkeys(verdict.explanation for verdict in result.verdicts[case])
-        text += [] if any(verdict.voids for verdict in result.verdicts[case]) else result.fits[case].findings
+        text += [] if _is_void(result, case) else result.fits[case].findings
     figures = {"estimates": png(estimates_by_case(result))}
     return Section("All cases", [" ".join(text)], [spread, *findings], figures)
 

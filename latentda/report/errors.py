@@ -35,7 +35,7 @@ from latentda.workflows.result import Calibration
 MOST_OUTPUTS, MOST_PANELS, SPANS = 24, 9, 3
 VISIBLE = 0.5
 """Of noise and surrogate error. An estimated error that stays below this is lost in the scatter."""
-MINOR = 0.1
+MINOR = 0.05
 """Of the largest estimated error. A line for less would lie along the axis."""
 LISTED_SHARE = 0.01
 """Of an output's variance. A source with less in every output changes no interval visibly."""
@@ -63,11 +63,7 @@ def error_section(result: Calibration, case: int) -> Section:
     table = budget_table(fit, layout)
     if len(table) > MOST_OUTPUTS:
         text += f" These are the first {MOST_OUTPUTS} outputs."
-    paragraphs, figures = [text], {}
-    # Readings that do not fit the model say nothing of its errors.
-    if not any(verdict.voids for verdict in result.verdicts[case]):
-        paragraphs += gain_warning(result, case)
-        figures = _figures(fit, layout)
+    paragraphs, figures = [text, *gain_warning(result, case)], _figures(fit, layout)
     if figures:
         paragraphs.append(
             "The figures show what each source is estimated to have added to the readings, where that is "
@@ -173,10 +169,10 @@ def _maps(fit: Fit, layout: OutputLayout, added: Mapping[str, np.ndarray]) -> di
 
 
 def _over_space(sites: Sites, layout: OutputLayout, maps: Mapping[str, np.ndarray]) -> Figure:
-    """A row for each map, and a column for each span of the record, since a mean over all may cancel."""
+    """A panel for each map and span of the record, since a mean over all may cancel."""
     times = np.unique(sites.times[np.isfinite(list(maps.values())).any(0)])
     spans = np.array_split(times, min(SPANS, len(times)))
-    figure, each = panels(len(maps) * len(spans), len(spans), 2.0 if len(spans) > 1 else 3.0)
+    figure, each = panels(len(maps) * len(spans), max(len(spans), 2), 2.0 if len(spans) > 1 else 2.8)
     view = View(layout.domain, layout.units)
     for row, (title, values) in enumerate(maps.items()):
         means = [_sensor_means(sites, np.where(np.isin(sites.times, span), values, np.nan)) for span in spans]

@@ -111,6 +111,13 @@ def test_the_page_leads_with_findings_and_draws_only_errors_that_were_found(resu
     assert not error_section(result, result.cases.index("clean")).figures
 
 
+def test_readings_in_other_units_get_no_error_budget(wells, read_page, tmp_path):
+    result = lda.calibrate(wells, lda.read_observations(table(100 * truth(), "0"), NOISE))
+    write_calibration_report(result, tmp_path / "page.html", {})
+    text = " ".join(read_page(tmp_path / "page.html").texts)
+    assert "misfit" in text and "Error budget" not in text
+
+
 def test_a_common_gain_is_warned_of_until_it_is_declared_or_too_small_to_matter(wells, result):
     (warning,) = gain_warning(result, result.cases.index("clean"))
     assert "moved level by +0.02 (" in warning and "damping" not in warning
