@@ -10,6 +10,7 @@ import torch
 import latentda as lda
 from latentda.workflows import posterior as stored
 from latentda.workflows.bands import predict_band
+from latentda.workflows.field_discrepancy import VALUES_AT_ONCE
 
 X, TIMES, NOISE, CASES = np.linspace(0, 1, 21), np.linspace(0, 2, 9), 0.02, 12
 MEASURED, SENSOR, FAR = slice(0, 11, 2), 4, 20
@@ -137,3 +138,29 @@ def test_a_saved_posterior_gives_the_same_conditioned_forecast(steady, tmp_path,
     loaded = stored.load_posterior(tmp_path)
     assert [trace is None for trace in loaded.traces] == [True] + [False] * (CASES - 1)
     np.testing.assert_array_equal(forecast(model, loaded), forecast(model, mixed))
+
+
+def test_a_band_of_two_fields_on_a_large_grid_agrees_with_the_forecast_between_frames():
+    x, y, times = np.linspace(0, 1, 60), np.linspace(0, 0.5, 40), [0.3, 1.6]
+    assert 2 * len(x) * len(y) * len(times) > VALUES_AT_ONCE
+
+    def simulator(level, slope, time):
+        along, across = torch.meshgrid(torch.tensor(x), torch.tensor(y), indexing="xy")
+        level, slope = level[:, None, None], slope[:, None, None]
+        return torch.stack([level + slope * along, level * across - slope], 1)
+
+    ranges = {"level": (-5, 5), "slope": (-5, 5)}
+    model = lda.wrap(simulator, ranges, domain=[x, y], fields=["u", "v"], times=TIMES)
+    table = pd.MultiIndex.from_product([TIMES, x[::15], y[::15]], names=["time", "x", "y"]).to_frame(False)
+    random, wave = np.random.default_rng(0), 0.1 * np.sin(5 * table.x + 3 * table.y + 2 * table.time)
+    table["u"], table["v"] = random.normal([1 + 2 * table.x + wave, table.y - 2 - wave], NOISE)
+    result = lda.calibrate(model, lda.read_observations(table, NOISE), method="gauss_newton")
+
+    found, columns, rows = predict_band(model, result, times), np.array([3, 28, 57]), np.array([35, 2, 20])
+    edges = np.array([edge.read_run(0) for edge in (found.estimate, found.lower, found.upper)])
+    estimate, lower, upper = edges[..., rows * len(x) + columns].reshape(3, -1)
+    points = lda.forecast(model, result, times, positions=np.c_[x[columns], y[rows]]).to_pandas()
+    points = points.sort_values(["time", "output", "x"])
+    np.testing.assert_allclose(estimate, points.estimate, atol=1e-4)
+    np.testing.assert_allclose(upper - lower, points.upper - points.lower, rtol=0.25)
+    assert abs(edges[0] - model.predict(result.parameters(), times).read_run(0)).max() > 0.05
