@@ -79,7 +79,7 @@ def test_the_deviance_and_its_score_are_those_of_the_dense_restricted_likelihood
         every = torch.zeros(1, len(FITTED), dtype=torch.float64)
         every[0, chosen] = torch.tensor(variances)
         marginal = setting.marginal(every)
-        found, expected, _, overlap = (each[0].numpy() for each in weigh(setting.terms, FITTED, marginal))
+        found, expected, _, overlap, _ = (each[0].numpy() for each in weigh(setting.terms, FITTED, marginal))
         return marginal.deviance.item(), found[chosen], expected[chosen], overlap[np.ix_(chosen, chosen)]
 
     none, some = np.zeros(4), np.array([9.0, 1e-4, 2.0, 0.5])

@@ -21,6 +21,7 @@ class Evidence(NamedTuple):
     expected: Tensor  # (problem, kind): tr(P C)
     freedom: Tensor  # (problem, kind): about how many independent numbers the kind has
     overlap: Tensor  # (problem, kind, kind): rᵀP C P C' P r, the average information
+    visible: Tensor  # (problem, kind): about what share of it a change of the unknowns cannot mimic
 
 
 class Marginal(NamedTuple):
@@ -74,8 +75,9 @@ def weigh(terms: Sequence[Projection], kinds: Sequence[Kind], marginal: Marginal
         overlap += term.by_problem(pushed @ precision @ pushed.mT)
     expected, trace, trace_of_square = traces.unbind(1)
     # Satterthwaite's count, with P taken as diagonal.
-    freedom = trace.square() / trace_of_square.clamp_min(torch.finfo(traces.dtype).tiny)
-    return Evidence(found, expected, freedom.clamp_min(1), overlap)
+    tiny = torch.finfo(traces.dtype).tiny
+    freedom = trace.square() / trace_of_square.clamp_min(tiny)
+    return Evidence(found, expected, freedom.clamp_min(1), overlap, expected / trace.clamp_min(tiny))
 
 
 def _traces(weights: Tensor, correlation: Tensor, precision: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ MOST_FILLED = 0.95
 
 def presence(evidence: Evidence, current: Tensor) -> tuple[Tensor, Tensor]:
     """The log Bayes factor for each kind, and its variance if it is present, from its `current` variance."""
-    found, expected, freedom, _ = evidence
+    found, expected, freedom = evidence.found, evidence.expected, evidence.freedom
     freedom = freedom.maximum(expected * current / MOST_FILLED)
     # The eigenvalue of P C in each direction, and the residuals' χ² in them, as if the kind were absent.
     unfilled = 1 - current * expected / freedom

@@ -17,6 +17,8 @@ SUSPECTED = 0.25
 """A kind that is less likely than this is left out, so that sound data keep their own intervals."""
 CLEAR_LOG_FACTOR = 1.5
 """With this much evidence for any kind, all are fitted, because residuals tell kinds apart only roughly."""
+LEAST_VISIBLE = 0.1
+"""A kind that the unknowns mimic but for this share is not learnt: its size would be chance, magnified."""
 SURROGATE_DOUBT = 0.6
 """The surrogate's error varies from run to run, and may be this share of its variance larger in one case."""
 LOG_ODDS_BESIDE_OTHERS = -1.0
@@ -81,12 +83,13 @@ class Setting(NamedTuple):
 def first_sizes(setting: Setting) -> Sizes:
     """Each kind is tested alone, and the likeliest gets its size. Clear evidence of one frees them all."""
     zeros = Sizes.none(setting.prior_products).variances
-    log_factors, variances = presence(weigh(setting.terms, FITTED, setting.marginal(zeros)), zeros)
-    log_factors = log_factors - _evidence_from_surrogate(setting)[:, None]
+    weighed = weigh(setting.terms, FITTED, setting.marginal(zeros))
+    (log_factors, variances), visible = presence(weighed, zeros), weighed.visible > LEAST_VISIBLE
+    log_factors = (log_factors - _evidence_from_surrogate(setting)[:, None]).where(visible, -torch.inf)
     log_factors[:, -1] = -torch.inf
     chances = (log_factors + torch.tensor([kind.odds for kind in FITTED]).to(zeros).log()).sigmoid()
     evidence = log_factors.amax(1)
-    free = (chances > SUSPECTED) | (evidence[:, None] > CLEAR_LOG_FACTOR)
+    free = (chances > SUSPECTED) | (visible & (evidence[:, None] > CLEAR_LOG_FACTOR))
     likeliest = log_factors.where(free, -torch.inf).argmax(1, True)
     return Sizes(zeros.scatter(1, likeliest, variances.gather(1, likeliest)) * free, free, evidence)
 
@@ -152,7 +155,7 @@ def _scoring_step(
     evidence: Evidence, variances: Tensor, free: Tensor, least_share: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The step that keeps variances positive, and the fall in deviance that it promises."""
-    found, expected, _, overlap = evidence
+    found, expected, overlap = evidence.found, evidence.expected, evidence.overlap
     free = free & (expected > 0) & (found > 0) & (overlap.diagonal(dim1=1, dim2=2) > 0)
     # The average information grows with the residuals. Rescaled, it is near the expected one, whose steps
     # are right however far off the start is.
