@@ -57,8 +57,8 @@ class NoiseLaw:
         """Which `values` cannot be readings, and what readings must be."""
         if self.distribution == "lognormal":
             return values <= 0, "above zero. Write one below a detection limit as <0.01"
-        wrong = self.is_count & ((values < 0) | (values > (self.trials or math.inf)))
-        return wrong, f"from 0 to {self.trials}" if self.trials else "never negative"
+        wrong = self.is_count & ((values < 0) | (values > (self.trials or math.inf)) | (values % 1 > 0))
+        return wrong, "whole counts" + (f" from 0 to {self.trials}" if self.trials else ", never negative")
 
 
 def check_noise_std(noise_std: NoiseStd) -> None:

@@ -57,13 +57,11 @@ def geometry_of(
         correlations["stated"] = averaging @ stated @ averaging.T - correlations["independent"]
 
     repeats = {name for name, each in correlations.items() if np.allclose(each, correlations["independent"])}
-    # The size of an error that each sensor has for itself shows only between sensors.
-    lone = {name for name in ("channel", "sensor") if np.allclose(correlations[name], 1)}
     ramp = (sites.times - sites.times.min()) / (np.ptp(sites.times) or 1)
     return Geometry(
         bins=torch.as_tensor(bins, device=device),
         correlations={name: torch.as_tensor(each, device=device) for name, each in correlations.items()},
-        distinct=frozenset(correlations) - (repeats - {"independent", "sensor"}) - lone,
+        distinct=frozenset(correlations) - (repeats - {"independent", "sensor"}),
         durations=durations,
         channels=torch.as_tensor(channels, device=device),
         ramp=torch.as_tensor(ramp, device=device),

@@ -61,6 +61,11 @@ def known_in_columns(observations: Observations, columns: Columns, model: Model)
     """By case, the parameters that a table of measurements has a column for."""
     values = {}
     for name, column in columns.parameters.items():
+        if any(one.below is not None and one.below[:, column].any() for one in observations.readings):
+            raise InputError(
+                f"{observations.source}: the parameter {name} has a limit for a value. Give a number, or "
+                "remove the column and bound it with a prior."
+            )
         given = [
             np.unique(each[~np.isnan(each)])
             for each in (one.values[:, column] for one in observations.readings)

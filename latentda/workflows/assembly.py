@@ -46,14 +46,20 @@ class Solved:
         def by_case(values: Tensor) -> np.ndarray:
             return _physical(request, values[..., posed.wiring].movedim(-2, 1).flatten(0, 1))
 
+        verdicts = list(_verdicts_by_case(request, posed, intervals))
+        # The errors of data that are not this flow would only mislead.
+        fits = [
+            replace(fit, findings=()) if any(verdict.kind == "misfit" for verdict in found) else fit
+            for fit, found in zip(fits_of(request, posed, analysis), verdicts, strict=True)
+        ]
         return cls(
             posed.cases.ravel(),
             by_case(analysis.solution.estimate),
             by_case(intervals.lower),
             by_case(intervals.upper),
             by_case(intervals.samples),
-            list(_verdicts_by_case(request, posed, intervals)),
-            list(fits_of(request, posed, analysis)),
+            verdicts,
+            fits,
             None if rehearsal is None else rehearsal.runs,
         )
 

@@ -17,6 +17,7 @@ from latentda.workflows.request import Request
 from latentda.workflows.traces import Trace
 
 INDEPENDENT = "further noise", "relative noise"
+NOISES = *INDEPENDENT, "correlated noise"
 STORED_LOG_FACTOR = 3.0
 """With less evidence, the simulator's error is counted in the estimate but left out of forecasts."""
 
@@ -96,7 +97,7 @@ def fits_of(request: Request, posed: Posed, analysis: Analysis) -> Iterator[Fit]
                 np.sqrt(variance),
                 costs[problem][np.isfinite(costs[problem])],
                 {
-                    outputs[n]: float(noise_std[problem, n])
+                    outputs[n]: float(noise_std[problem, n] * _all_noise(budget, group.sites.outputs == n))
                     for n in np.flatnonzero(np.isfinite(noise_std[problem]))
                 },
                 budget,
@@ -116,6 +117,14 @@ def _budget(
     noise = np.where(seen, noise, np.nan)
     surrogate = variance - noise - sum(each**2 for each in deviations.values())
     return {"noise": np.sqrt(noise), "surrogate": np.sqrt(surrogate.clip(0)), **deviations}
+
+
+def _all_noise(budget: Mapping[str, np.ndarray], values: np.ndarray) -> float:
+    """How many times the plain noise of these `values` all their noise is, of whatever kind."""
+    plain = np.nansum(budget["noise"][values] ** 2)
+    seen = values & np.isfinite(budget["noise"])
+    other = sum(np.sum(budget[name][seen] ** 2) for name in NOISES if name in budget)
+    return float(np.sqrt(1 + other / plain)) if plain else 1.0
 
 
 def _gain_shifts(request: Request, posed: Posed, analysis: Analysis) -> np.ndarray:

@@ -168,6 +168,52 @@ def test_sound_cases_keep_their_mean_width_within_ten_per_cent(sound):
     np.testing.assert_allclose(sound.mean(0), 1, atol=0.1)
 
 
+@pytest.fixture(scope="module")
+def decay():
+    """At one sensor. A gain, a late clock and a larger `amount` are all the same to it."""
+
+    def fading(amount, rate, time):
+        return (amount * torch.exp(-rate * time))[:, None].expand(-1, len(X))
+
+    return lda.wrap(fading, {"amount": (1, 10), "rate": (0.2, 3)}, domain=[X], times=TIMES)
+
+
+def test_errors_that_the_unknowns_mimic_are_not_learnt(decay):
+    time, random = np.linspace(0, 4, 41), np.random.default_rng(4)
+    values = 5 * np.exp(-time) + 0.1 + random.normal(0, 0.01, len(time))
+    result = lda.calibrate(
+        decay, lda.read_observations(pd.DataFrame({"time": time, "x": 0, "value": values}), 0.01)
+    )
+    assert not {"gain", "clock"} & set(result.fits[0].budget)
+    assert result.lower[0, 0] < 5 < result.upper[0, 0] < result.lower[0, 0] + 0.5
+
+
+def test_the_estimated_noise_includes_what_grows_with_the_value(decay):
+    time, random = np.linspace(0, 4, 201), np.random.default_rng(5)
+    noise = 0.05 * 5 * np.exp(-time) * random.normal(size=len(time))
+    table = pd.DataFrame({"time": time, "x": 0, "value": 5 * np.exp(-time) + noise})
+    (fit,) = lda.calibrate(decay, lda.read_observations(table)).fits
+    assert fit.noise_std["value"] == pytest.approx(noise.std(), rel=0.25)
+
+
+def test_a_misfit_has_no_findings(rising):
+    result = calibrate_cases(rising, 100 * rising_cases(lateness=0)[1])
+    assert all("misfit" in status for status in result.status[:, 0])
+    assert not any(fit.findings for fit in result.fits)
+
+
+def test_a_count_must_be_whole(decay):
+    table = pd.DataFrame({"time": TIMES, "x": 0, "value": 0.5})
+    with pytest.raises(lda.InputError, match="whole counts"):
+        lda.calibrate(decay, lda.read_observations(table, distribution="poisson"))
+
+
+def test_a_limit_is_not_taken_for_a_known_parameter(decay, tmp_path):
+    (path := tmp_path / "readings.csv").write_text("time,x,value,amount\n0,0,5,<6\n1,0,2,<6\n")
+    with pytest.raises(lda.InputError, match="amount has a limit"):
+        lda.calibrate(decay, lda.read_observations(path, 0.1))
+
+
 def test_stated_correlation_over_thousands_of_values_is_near_the_dense_closed_form(model):
     random, times = np.random.default_rng(3), np.linspace(0, 4, 300)
     time, along = np.tile(times, len(X)), X.repeat(len(times))

@@ -114,7 +114,6 @@ def test_with_certain_parameters_and_one_kind_of_error_it_is_kriging(steady, pre
     np.testing.assert_allclose(upper - lower, 2 * 1.645 * std, rtol=0.15 if predict is forecast else 0.005)
 
 
-@pytest.mark.xfail(strict=True, reason="A clock error is allowed for although its fitted size is zero.")
 def test_the_interval_at_the_sensors_stays_tight_while_the_signal_grows():
     model, _, posterior = calibrated(growth=1)
     _, lower, upper = forecast(model, posterior)[..., MEASURED]

@@ -14,7 +14,7 @@ class Geometry:
     correlations: Mapping[str, Tensor]
     """(bin, bin) for each kind of correlation that these sensors can have."""
     distinct: frozenset[str]
-    """The correlations whose kinds these sensors can tell from the others. Only those are learnt."""
+    """The correlations that differ from independence, without which their kinds could not be told apart."""
     durations: Mapping[str, float]
     """Of the correlations that fade in time."""
     channels: Tensor  # (value,)
