@@ -15,6 +15,7 @@ from latentda.emulation.model import Model
 from latentda.observing.sites import Sites, fluid_stencil
 from latentda.readers.names import find_role
 from latentda.workflows.observe import noise_by_output, positions_inside
+from latentda.workflows.planned_errors import PlannedErrors
 from latentda.workflows.settings import ObservationDesign, PlacementSettings
 from latentda.workflows.worth import (
     Evidence,
@@ -91,10 +92,13 @@ def place(
     noise[outputs] = noise_by_output(design, measured)
     fields, times = outputs[layout.is_field(outputs)], _times(model, design)
     noise[fields, 0] = np.maximum(noise[:, 0], LEAST_NOISE * layout.spread)[fields]
-    positions, readings = _candidates(layout, outputs, times, len(names), chosen)
+    planned = PlannedErrors.of(model, chosen.tolerance or {}, outputs)
+    positions, readings = _candidates(layout, outputs, times, len(names) + len(planned.shared), chosen)
 
     points, runs = trial_runs(model, times)
-    weigh = partial(evidence_of, model, noise=noise, controls=indices, points=points, runs=runs)
+    weigh = partial(
+        evidence_of, model, noise=noise, controls=indices, points=points, runs=runs, planned=planned
+    )
     evidence = Evidence.join(
         [
             weigh(_sensors(layout, part, fields, times), len(part))
@@ -105,7 +109,7 @@ def place(
     order, errors = choose(
         evidence, partial(expected_error, model, indices, points), min(chosen.count, len(evidence))
     )
-    information = evidence.information[len(positions) :].diagonal(dim1=2, dim2=3)
+    information = evidence.information[len(positions) :].diagonal(dim1=2, dim2=3)[..., : len(names)]
     return Placement(
         model,
         names,

@@ -48,4 +48,6 @@ class PlacementSettings:
     count: int = 8
     region: Any = None
     """Limits such as {x: [0.2, 1], y: [0, 0.1]}, or a table or array of the positions allowed."""
+    tolerance: Any = None
+    """The systematic errors to expect, as in a calibration's `observations.tolerance`."""
     seed: int = 0

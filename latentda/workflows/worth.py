@@ -18,6 +18,7 @@ from latentda.emulation.held_out import FEWEST_RUNS
 from latentda.emulation.model import Model
 from latentda.observing.forward import Forward
 from latentda.observing.sites import Sites
+from latentda.workflows.planned_errors import PlannedErrors
 
 STEP = 1e-3
 POINTS_WITHOUT_RUNS = 64
@@ -60,8 +61,12 @@ def evidence_of(
     controls: list[int],
     points: Tensor,
     runs: Tensor | None,
+    planned: PlannedErrors,
 ) -> Evidence:
-    """Of `count` candidates, each with an equal stretch of the `sites`. `noise` is by output."""
+    """Of `count` candidates, each with an equal stretch of the `sites`. `noise` is by output.
+
+    Errors that candidates share are further controls, after the real ones.
+    """
     forward = Forward.at(model, sites)
     base = forward(points[None])[0].double()
     absolute, relative = torch.tensor(noise[sites.outputs] ** 2).T
@@ -77,24 +82,34 @@ def evidence_of(
     def by_candidate(values: Tensor) -> Tensor:
         return values.unflatten(1, (count, -1)).transpose(0, 1)
 
-    weighted = by_candidate(jacobian * weights[..., None]).mT
-    noisy = by_candidate(jacobian * (weights * variance)[..., None])
+    own, shared = planned.directions(model, sites, points, base)
+    own, jacobian = by_candidate(own), by_candidate(torch.cat([jacobian, shared], -1))
+    weighted = _beside_own_errors(jacobian, own, by_candidate(weights[..., None])).mT
+    by_own = weighted @ own
     return Evidence(
-        weighted @ by_candidate(jacobian),
+        weighted @ jacobian,
         (weighted @ by_candidate(errors[..., None]))[..., 0],
-        weighted @ noisy,
+        weighted @ (by_candidate(variance[..., None]) * weighted.mT) + by_own @ by_own.mT,
     )
+
+
+def _beside_own_errors(jacobian: Tensor, own: Tensor, weights: Tensor) -> Tensor:
+    """(1 / weights + own ownᵀ)⁻¹ jacobian, by Woodbury's identity."""
+    weighted = own * weights
+    inner = own.mT @ weighted + torch.eye(own.shape[-1])
+    return jacobian * weights - weighted @ torch.linalg.solve(inner, weighted.mT @ jacobian)
 
 
 def expected_error(model: Model, controls: list[int], points: Tensor, evidence: Evidence) -> Tensor:
     """(design, control): the mean over runs of each run's root-mean-square error, as a share of the range."""
     space, truth = model.space, points[:, controls]
     precision = torch.linalg.inv(model.prior.covariance_of(controls))
-    inverse = torch.linalg.inv(evidence.information + precision)
-    bias = (inverse * (evidence.pull + (model.prior.mean[controls] - truth) @ precision)[..., None, :]).sum(
-        -1
-    )
-    variance = (inverse @ evidence.noise * inverse).sum(-1)
+    count, shared = len(controls), evidence.pull.shape[-1] - len(controls)
+    whole = evidence.information + torch.block_diag(precision, torch.eye(shared).to(precision))
+    inverse = torch.linalg.inv(whole)[..., :count, :]
+    from_prior = torch.nn.functional.pad((model.prior.mean[controls] - truth) @ precision, (0, shared))
+    bias = (inverse * (evidence.pull + from_prior)[..., None, :]).sum(-1)
+    variance = (inverse @ evidence.noise * inverse).sum(-1) + inverse[..., count:].square().sum(-1)
     parameters = tuple(space.parameters[index] for index in controls)
     slope = (from_unit(parameters, truth + STEP) - from_unit(parameters, truth)) / STEP
     # The factor 2/π makes it the mean absolute error both when noise dominates and when bias does.

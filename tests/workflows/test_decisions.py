@@ -65,6 +65,29 @@ def test_placed_sensors_beat_random_ones(model, unseen):
     assert (np.diff(placement.expected_error.mean(1)) < 0).all()
 
 
+@pytest.mark.parametrize("kind", ["offset", "gain", "position", "clock", "common_offset", "common_gain"])
+def test_placement_expects_the_error_that_a_calibration_with_the_same_tolerance_has(kind):
+    x, times = torch.linspace(0, 1, 11, dtype=torch.float64), np.linspace(0, 2, 5)
+
+    def field(level, time):
+        return level[:, None] * (1 + x) + 30 * x + 20 * time[:, None]
+
+    model = lda.wrap(field, {"level": (-1, 1)}, domain=[x], times=times)
+    tolerance = {kind: 0.05 if kind.endswith("offset") else 0.002}
+    design = lda.ObservationDesign(noise_std=0.01)
+    placement = lda.place(model, observations=design, count=3, tolerance=tolerance)
+    table = pd.MultiIndex.from_product([times, placement.positions[:, 0]], names=["time", "x"]).to_frame(
+        False
+    )
+    readings = lda.read_observations(
+        table.assign(value=30 * table.x + 20 * table.time), 0.01, tolerance=tolerance
+    )
+    std = lda.calibrate(model, readings).covariance[0, 0, 0] ** 0.5
+
+    assert std > 1.5 * 0.01 / np.sqrt(15)  # which bounds the error from noise alone
+    assert placement.expected_error[-1, 0] == pytest.approx(100 / 2 * std * np.sqrt(2 / np.pi), rel=0.05)
+
+
 def test_a_slope_is_best_measured_at_the_far_end_of_the_region():
     x = torch.linspace(0, 1, 21, dtype=torch.float64)
     model = lda.wrap(lambda slope: slope[:, None] * x, {"slope": (0, 1)}, domain=[x])
