@@ -33,8 +33,8 @@ FEWEST_SENSORS = 3
 # misfit
 MISFIT_SHARE = 0.4
 """Of the signal. A slightly wrong sensor or simulator leaves less; another flow or unit, about all."""
-MISFIT_VARIANCES = 2.0
-"""Residuals count towards that share only beyond this many variances of noise and surrogate error."""
+MISFIT_VARIANCES = 6.0
+"""Of noise and surrogate error. Residuals count only beyond this, which offsets of two deviations are not."""
 PATTERN_LIMITS, PATTERN_MARGIN = (4.5, 12.0), 1.6
 """For each of `patterns`: standard deviations, and -2 log likelihood ratio."""
 VAST_NOISE, FEW_VALUES = 3.0, 30
