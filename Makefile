@@ -8,8 +8,9 @@ DAM ?= data/dam.nc
 DAM_UNSEEN ?= data/dam-unseen.nc
 CAVITY ?= data/cavity.nc
 CAVITY_UNSEEN ?= data/cavity-unseen.nc
+MEASURED ?= data/measured
 
-.PHONY: help install demo test lint format mutations bench bench-accuracy bench-imperfect bench-decisions bench-scale
+.PHONY: help install demo test lint format mutations bench bench-accuracy bench-imperfect bench-measured bench-decisions bench-scale
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-22s%s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -47,6 +48,9 @@ bench-accuracy: $(DAM) $(DAM_UNSEEN) $(CAVITY) $(CAVITY_UNSEEN) | $(INSTALLED) #
 bench-imperfect: $(DAM) $(DAM_UNSEEN) | $(INSTALLED) ## Coverage and false alarms with flawed sensors and physics
 	for flow in plume cavity coarse; do $(BIN)/python scripts/bench_imperfect.py $$flow || exit; done
 	$(BIN)/python scripts/bench_imperfect.py dam --dam $(DAM) $(DAM_UNSEEN) $(PROBES:%=--probes %)
+
+bench-measured: | $(INSTALLED) ## The measured data sets in MEASURED=folder, with readings left out
+	$(BIN)/python scripts/bench_measured.py $(MEASURED)
 
 bench-decisions: $(DAM) $(DAM_UNSEEN) | $(INSTALLED) ## Fields, bands, placed sensors and further runs
 	$(BIN)/python scripts/bench_decisions.py $(DAM) $(DAM_UNSEEN) $(PROBES:%=--probes %)

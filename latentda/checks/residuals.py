@@ -66,10 +66,17 @@ def _unexplained_share(
     signal = mean((fit - mean(fit)).square()).maximum(
         mean(fit.square()).minimum(instruments.spread[outputs].square())
     )
-    usual = analysis.variance - analysis.systematic.variance()
-    excess = mean(residual.square() - thresholds.MISFIT_VARIANCES * usual).clamp_min(0)
+    allowed = thresholds.MISFIT_VARIANCES * _usual_variance(analysis, outputs)
+    excess = mean(residual.square() - allowed).clamp_min(0)
     shares = (excess / signal.clamp_min(torch.finfo(signal.dtype).tiny)).where(counted, 0)
     return (shares.sum(1) / weights.sum(1).clamp_min(1)).sqrt()
+
+
+def _usual_variance(analysis: Analysis, outputs: Tensor) -> Tensor:
+    """Of noise and surrogate error. Stated noise counts in full, even if part of it proved correlated."""
+    systematic, stated = analysis.systematic, analysis.noise_std.isnan()[:, outputs]
+    correlated = analysis.noise.nan_to_num(posinf=0) * (1 / systematic.noise_share[:, None] - 1)
+    return analysis.variance - systematic.variance() + correlated * stated
 
 
 def _vast_noise(analysis: Analysis, instruments: Instruments) -> Tensor:

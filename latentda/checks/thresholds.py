@@ -34,7 +34,7 @@ FEWEST_SENSORS = 3
 MISFIT_SHARE = 0.4
 """Of the signal. A slightly wrong sensor or simulator leaves less; another flow or unit, about all."""
 MISFIT_VARIANCES = 6.0
-"""Of noise and surrogate error. Residuals count only beyond this, which offsets of two deviations are not."""
+"""Of noise and surrogate error. Only residuals beyond this count. Offsets of two deviations leave 5."""
 PATTERN_LIMITS, PATTERN_MARGIN = (4.5, 12.0), 1.6
 """For each of `patterns`: standard deviations, and -2 log likelihood ratio."""
 VAST_NOISE, FEW_VALUES = 3.0, 30

@@ -196,6 +196,12 @@ def test_the_estimated_noise_includes_what_grows_with_the_value(decay):
     assert fit.noise_std["value"] == pytest.approx(noise.std(), rel=0.25)
 
 
+def test_small_offsets_on_a_weak_signal_are_no_misfit(model):
+    random, offsets = np.random.default_rng(6), 1.7 * NOISE * (-1.0) ** SENSOR
+    values = random.normal(design(T, ALONG) @ np.full(3, NOISE) + offsets, NOISE, (CASES, len(T)))
+    assert set(calibrate_cases(model, values).status.ravel()) == {"ok"}
+
+
 def test_a_misfit_has_no_findings(rising):
     result = calibrate_cases(rising, 100 * rising_cases(lateness=0)[1])
     assert all("misfit" in status for status in result.status[:, 0])
