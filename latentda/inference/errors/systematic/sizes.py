@@ -35,6 +35,8 @@ LEAST_STATED_SHARE, LEAST_ESTIMATED_SHARE = 0.05, 1e-4
 FITTED = (*LEARNT, Kind("further noise", "independent", "noise"))
 """The last is the noise itself. Its variance is the change in it, which may be a fall."""
 IS_NOISE = [kind.source in ("further noise", "correlated noise") for kind in LEARNT]
+FORMS_OF_NOISE = [[kind.source for kind in LEARNT].index("relative noise"), len(LEARNT)]
+"""Noise that was not stated is as likely to grow with the value as not, so both are always fitted."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +93,9 @@ def first_sizes(setting: Setting) -> Sizes:
     evidence = log_factors.amax(1)
     free = (chances > SUSPECTED) | (visible & (evidence[:, None] > CLEAR_LOG_FACTOR))
     likeliest = log_factors.where(free, -torch.inf).argmax(1, True)
-    return Sizes(zeros.scatter(1, likeliest, variances.gather(1, likeliest)) * free, free, evidence)
+    start = zeros.scatter(1, likeliest, variances.gather(1, likeliest)) * free
+    free[:, FORMS_OF_NOISE] |= setting.estimated_noise[:, None]
+    return Sizes(start, free, evidence)
 
 
 def _evidence_from_surrogate(setting: Setting) -> Tensor:
