@@ -30,7 +30,21 @@ class Rivals(Batch):
 
 
 def best_of_starts(task: Task) -> tuple[Settled, Rivals]:
-    points, alive = starting_points(task)
+    """A wrong basin looks like outliers, so a closer search comes before any reading is blamed."""
+    settled, rivals = _from_search(task, closely=False)
+    doubtful = (task.noise.isfinite() & ~settled.trusted).any(1).nonzero()[:, 0]
+    if not len(doubtful):
+        return settled, rivals
+    again, their_rivals = _from_search(task[doubtful], closely=True)
+    better = _deviance(again) < _deviance(settled[doubtful])
+    rows = torch.arange(len(task), device=doubtful.device)
+    rows[doubtful[better]] = len(task) + better.nonzero()[:, 0]
+    pilots = torch.cat([settled.pilot, again.pilot])[rows]
+    return cost_at(task, pilots), Rivals.join([rivals, their_rivals])[rows]
+
+
+def _from_search(task: Task, closely: bool) -> tuple[Settled, Rivals]:
+    points, alive = starting_points(task, closely)
     points[alive] = first_fit(task[alive.nonzero()[:, 0]], points[alive])
     alive &= ~_repeats_an_earlier(points, alive)
 

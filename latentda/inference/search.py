@@ -11,13 +11,14 @@ from latentda.inference.settling import rough_variance
 from latentda.inference.task import Task
 
 MOST_STARTS = 3
+CLOSE_POINTS = 512
 SPREAD_AS_ERROR = 0.2
 """No point is near the truth, so this share of the variance between points counts as error."""
 ALIKE_SHARE = 1 / 8
 """Of the points, those that count as having the same common controls."""
 
 
-def starting_points(task: Task) -> tuple[Tensor, Tensor]:
+def starting_points(task: Task, closely: bool = False) -> tuple[Tensor, Tensor]:
     """Points (problem, start, unknown), best first, and whether each is a local minimum of the search.
 
     Each point of one design sets the controls that all experiments have in common. An experiment takes its
@@ -25,7 +26,7 @@ def starting_points(task: Task) -> tuple[Tensor, Tensor]:
     """
     unknowns, device = torch.cat([each.wiring.unknowns for each in task.experiments]), task.observed.device
     common = (unknowns == unknowns[0]).all(0)
-    unit, alike, neighbours = (each.to(device) for each in _design(tuple(common.tolist())))
+    unit, alike, neighbours = (each.to(device) for each in _design(tuple(common.tolist()), closely))
     design = task.prior.low[unknowns[0]].lerp(task.prior.high[unknowns[0]], unit)
 
     readings = task.split(torch.stack([task.observed, rough_variance(task)], 1))
@@ -63,9 +64,9 @@ def _costs(experiments: Experiments, design: Tensor, observed: Tensor, variance:
 
 
 @cache
-def _design(common: tuple[bool, ...]) -> tuple[Tensor, Tensor, Tensor]:
+def _design(common: tuple[bool, ...], closely: bool) -> tuple[Tensor, Tensor, Tensor]:
     """Sobol points; and for each, by the `common` controls, those that are alike and its neighbours."""
-    unit = sobol_points(count := min(16 * max(len(common), 2), 128), len(common))
+    unit = sobol_points(count := CLOSE_POINTS if closely else min(16 * max(len(common), 2), 128), len(common))
     order = torch.cdist(unit[:, list(common)], unit[:, list(common)]).argsort(1)
     alike = 1 if all(common) else int(ALIKE_SHARE * count)
     return unit, order[:, :alike], order[:, : max(2 * sum(common) + 3, 2 * alike)]

@@ -1,5 +1,7 @@
 """Declared and learnt systematic errors, against closed forms and against the truth."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -194,6 +196,31 @@ def test_the_estimated_noise_includes_what_grows_with_the_value(decay):
     table = pd.DataFrame({"time": time, "x": 0, "value": 5 * np.exp(-time) + noise})
     (fit,) = lda.calibrate(decay, lda.read_observations(table)).fits
     assert fit.noise_std["value"] == pytest.approx(noise.std(), rel=0.25)
+
+
+def test_a_few_readings_with_unstated_relative_noise_hold(decay):
+    time, random = np.linspace(0, 4, 11), np.random.default_rng(7)
+    truth = random.uniform([3, 1], [8, 2], (150, 2))
+    values = truth[:, :1] * np.exp(-truth[:, 1:] * time) * random.normal(1, 0.05, (len(truth), len(time)))
+    table = pd.DataFrame(values, columns=time).rename_axis(index="case", columns="time").stack()
+    result = lda.calibrate(decay, lda.read_observations(table.rename("value").reset_index().assign(x=0)))
+    assert held(result, truth) > 0.75
+
+
+def test_a_sharp_front_is_searched_for_before_a_sensor_is_blamed():
+    x, times, random = np.linspace(0, 1, 33), np.linspace(0, 1, 12), np.random.default_rng(8)
+
+    def front(speed, height, time):
+        return height[:, None] * torch.sigmoid((0.05 + (speed * time)[:, None] - torch.tensor(x)) / 0.0025)
+
+    model = lda.wrap(front, {"speed": (0.3, 0.9), "height": (1, 2)}, domain=[x], times=times)
+    truth = random.uniform([0.35, 1.1], [0.85, 1.9], (CASES, 2))
+    index = pd.MultiIndex.from_product([range(CASES), times, x[[6, 10, 16, 22]]], names=["case", "time", "x"])
+    table = index.to_frame(index=False)
+    speed, height = truth[table.case].T
+    clean = height / (1 + np.exp((table.x - 0.05 - speed * table.time) / 0.0025))
+    result = lda.calibrate(model, lda.read_observations(table.assign(value=random.normal(clean, 0.01)), 0.01))
+    assert np.mean([bool(re.search("misfit|broken", status)) for status in result.status[:, 0]]) < 0.04
 
 
 def test_small_offsets_on_a_weak_signal_are_no_misfit(model):
