@@ -11,6 +11,7 @@ import numpy as np
 from latentda.core.domain import NOWHERE, Domain
 from latentda.core.errors import abridged
 from latentda.core.netcdf import as_dataset
+from latentda.core.output_names import OutputNames
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -21,7 +22,7 @@ LONGEST_LIST = 30
 
 
 @dataclass(frozen=True, eq=False)
-class Snapshots:
+class Snapshots(OutputNames):
     """Runs of one simulator on one domain. Runs are read one at a time, so they need not fit in memory.
 
     An output is a field, a series or a number. The last two have a name but no place.
@@ -55,14 +56,6 @@ class Snapshots:
         return cls(
             fields=(), domain=NOWHERE, read_run=lambda index: np.zeros((frames[index], 0, 0), "f4"), **members
         )
-
-    @property
-    def named(self) -> tuple[str, ...]:
-        return self.series + self.numbers
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        return self.fields + self.named
 
     def read_named(self, index: int) -> np.ndarray:
         """The case at an index as (time, named output)."""

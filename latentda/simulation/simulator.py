@@ -10,6 +10,7 @@ import numpy as np
 
 from latentda.core.domain import Domain
 from latentda.core.errors import InputError, require_known
+from latentda.core.output_names import OutputNames
 from latentda.core.snapshots import Snapshots
 from latentda.simulation.design import Design
 
@@ -23,7 +24,7 @@ class CaseError(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class Run(OutputNames):
     """The output of one case."""
 
     domain: Domain
@@ -49,14 +50,6 @@ class Run:
             numbers=snapshots.numbers,
             named_values=snapshots.read_named(0),
         )
-
-    @property
-    def named(self) -> tuple[str, ...]:
-        return self.series + self.numbers
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        return self.fields + self.named
 
     def values_of(self, names: Iterable[str]) -> np.ndarray:
         """Some named outputs, as (time, name)."""
