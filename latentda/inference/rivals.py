@@ -37,6 +37,8 @@ def best_of_starts(task: Task) -> tuple[Settled, Rivals]:
         return settled, rivals
     again, their_rivals = _from_search(task[doubtful], closely=True)
     better = _deviance(again) < _deviance(settled[doubtful])
+    if not better.any():
+        return settled, rivals
     rows = torch.arange(len(task), device=doubtful.device)
     rows[doubtful[better]] = len(task) + better.nonzero()[:, 0]
     pilots = torch.cat([settled.pilot, again.pilot])[rows]
